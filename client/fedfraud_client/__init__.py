@@ -1,0 +1,1 @@
+"""What runs at a site. Everything that leaves passes `gate.Gate`: start reading there."""

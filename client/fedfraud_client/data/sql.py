@@ -1,0 +1,93 @@
+"""Tables in DuckDB, typed by our rules rather than its sniffer, which guesses at dates and decimals."""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedfraud_client.data import numbers
+from fedfraud_client.data.batches import as_text, is_text
+from fedfraud_client.data.table import ParsableBatch, Table
+from fedfraud_common.columns import Kind
+from fedfraud_common.errors import Code, SiteError
+
+_CODE_LIKE = r"^(?:0\d|\+\d|\d{12})"  # Leading zeros, a plus or many digits would not survive as a number.
+
+
+@contextmanager
+def connect() -> Iterator[duckdb.DuckDBPyConnection]:
+    """A private database that spills to a private folder and downloads nothing."""
+    with tempfile.TemporaryDirectory(prefix="fedfraud-") as folder:
+        settings: dict[str, str | bool | int | float | list[str]] = {
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            "temp_directory": folder,
+        }
+        with duckdb.connect(config=settings) as database:
+            database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            yield database
+
+
+def load(
+    database: duckdb.DuckDBPyConnection, name: str, table: Table, kinds: Mapping[str, Kind | None]
+) -> None:
+    """Create the table `name`. Numbers and times are parsed, categories are text, and None is as stored."""
+    created = False
+    for batch in table.batches(list(kinds)):
+        rows = database.from_arrow(
+            pa.table({name: _typed(batch, name, kind) for name, kind in kinds.items()})
+        )
+        rows.insert_into(name) if created else rows.create(name)
+        created = True
+    if not created:
+        raise SiteError(Code.NO_ROWS, f"{table.origin} has a header and no rows")
+
+
+def _typed(batch: ParsableBatch, name: str, kind: Kind | None) -> pa.Array:
+    if kind is None:
+        return batch.cells(name)
+    if kind not in (Kind.NUMBER, Kind.TIME):
+        text = pc.utf8_trim_whitespace(as_text(batch.cells(name)))
+        return pc.if_else(pc.equal(text, ""), None, text)
+    values = batch.exactly(name, kind)
+    parsed = pa.array(values, mask=np.isnan(values))
+    return parsed if kind is Kind.NUMBER else parsed.cast(pa.int64()).cast(pa.timestamp("s"))
+
+
+def natural_kinds(table: Table) -> dict[str, Kind | None]:
+    """Text stays text unless its head is all numbers or all times, so that a query can mend the rest."""
+    kinds: dict[str, Kind | None] = {}
+    for name in table.names:
+        sample, kind = table.sample(name), table.kind(name)
+        if len(sample) and not is_text(sample):
+            kinds[name] = None
+        elif kind is Kind.NUMBER and _are_quantities(sample):
+            kinds[name] = Kind.NUMBER
+        else:
+            kinds[name] = Kind.TIME if kind is Kind.TIME else Kind.CATEGORY
+    return kinds
+
+
+def _are_quantities(sample: pa.Array) -> bool:
+    code_like = pc.any(pc.match_substring_regex(numbers.trimmed(sample), _CODE_LIKE)).as_py()
+    return numbers.share_of_numbers(sample) == 1 and not code_like
+
+
+def select(table: Table, query: str) -> pa.Table:
+    with connect() as database:
+        try:
+            if [statement.type for statement in database.extract_statements(query)] != [
+                duckdb.StatementType.SELECT
+            ]:
+                raise SiteError(
+                    Code.UNREADABLE_DATA, "the query must be one SELECT; the table is called `data`"
+                )
+            load(database, "data", table, natural_kinds(table))
+            return database.sql(query).to_arrow_table()
+        except duckdb.Error as error:
+            raise SiteError(Code.UNREADABLE_DATA, f"the query on `data` failed: {error}") from error

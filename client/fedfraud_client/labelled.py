@@ -1,0 +1,105 @@
+"""A site's parsed rows before there is a schema: their split, and the counts that the schema comes from."""
+
+import numpy as np
+
+from fedfraud_client import row_keys
+from fedfraud_client.rows import Rows
+from fedfraud_client.site import Records
+from fedfraud_common import cells, parallel
+from fedfraud_common.arrays import Array, Bools, Hashes, Ints, Keys
+from fedfraud_common.columns import Kind, column_key
+from fedfraud_common.errors import Code, SiteError
+from fedfraud_common.job import Job
+from fedfraud_common.questions import CountCells, SplitRows
+from fedfraud_common.records import MalformedError
+from fedfraud_common.schema import Input, Schema
+
+
+class LabelledColumns:
+    def __init__(self, records: Records, job: Job, kinds: dict[str, Kind]) -> None:
+        """`kinds` are the listed columns that the gate let the coordinator name."""
+        if kinds.get(job.label) is not Kind.LABEL or (job.time and job.time not in kinds):
+            raise MalformedError("the columns lack the job's label or time")
+        wanted = dict(kinds)
+        if job.entity:  # It need not be listed: it only groups rows, and none of its values is counted.
+            if not records.find(job.entity):
+                raise SiteError(Code.MISSING_ENTITY, f"the data has no column {job.entity!r}")
+            wanted[job.entity] = Kind.IDENTITY
+        self._job = job
+        self._columns = dict(records.read(wanted, job.positive))
+        self._entities: Hashes | None = self._columns.pop(job.entity) if job.entity else None
+        self._kinds = {name: kind for name, kind in kinds.items() if name != job.entity}
+        self.labels = self._columns[job.label]
+        if (self.labels < 0).all():
+            raise SiteError(Code.NO_ROWS, f"every label in column {job.label!r} is blank")
+        ordered = (self._columns[name] for name in sorted(self._kinds, key=column_key))
+        self._keys = row_keys.content_keys(ordered, len(self.labels), job.seed)
+        self._sorted: dict[Input, Keys] = {}
+        self.training: Bools = self.labels >= 0
+        self.validation: Bools = np.zeros(len(self.labels), bool)
+
+    def split(self, split: SplitRows) -> None:
+        training, validation = self.labels >= 0, np.zeros(len(self.labels), bool)
+        if self._job.time:
+            when = self._columns[self._job.time].astype(np.float32)  # As they were counted.
+            if split.validate_during:
+                validation = training & (when >= split.validate_during[0]) & (when < split.validate_during[1])
+            if split.train_before is not None:
+                training &= ~(when >= split.train_before)
+        if split.share:
+            keys = row_keys.distinct_keys(self._keys)
+            if self._entities is not None:  # A card's rows stay together, or validation would flatter.
+                keys = np.where(self._entities, row_keys.mix(self._entities, self._job.seed), keys)
+            validation = training & (row_keys.uniform(keys) < split.share)
+        self.training, self.validation = training & ~validation, validation
+        self._sorted.clear()
+
+    def count_rows(self) -> Ints:
+        return np.r_[
+            tuple(np.bincount(self.labels[rows], minlength=2) for rows in (self.training, self.validation))
+        ]
+
+    def count_cells(self, question: CountCells) -> Ints:
+        def count(asked: tuple[Input, Ints]) -> Ints:
+            return cells.count_subcells(self._sorted_keys(asked[0]), asked[1], question.bits, question.finer)
+
+        return np.concatenate(parallel.each(count, zip(question.inputs, question.starts, strict=True)))
+
+    def _read(self, source: Input) -> Array:
+        if self._kinds.get(source.column) is not source.kind:
+            raise MalformedError(f"{source.name!r} is not among the job's columns")
+        return source.read(self._columns)
+
+    def _sorted_keys(self, source: Input) -> Keys:
+        if source not in self._sorted:
+            values = self._read(source)[self.training]
+            if source.view == "category":
+                keys = cells.category_keys(self._once_per_entity(values))
+            else:
+                keys = cells.number_keys(values)
+            keys.sort()
+            self._sorted[source] = keys
+        return self._sorted[source]
+
+    def _once_per_entity(self, buckets: Keys) -> Keys:
+        """A category that one card uses a thousand times is still that one card's."""
+        if self._entities is None:
+            return buckets
+        _, first = np.unique(self._entities[self.training] + buckets, return_index=True)
+        return buckets[first]
+
+    def encode(self, schema: Schema) -> tuple[Rows, Rows]:
+        """The training and validation rows. This uses the columns up, so that they are not held twice."""
+        self._sorted.clear()
+        last_use = {feature.column: feature for feature in schema.features}
+        training, validation = [], []
+        for feature in schema.features:
+            values = feature.coded(self._read(feature))
+            training.append(values[self.training])
+            validation.append(values[self.validation])
+            if last_use[feature.column] is feature:
+                del self._columns[feature.column]
+        return (
+            Rows(training, self.labels[self.training], self._keys[self.training]),
+            Rows(validation, self.labels[self.validation], self._keys[self.validation]),
+        )

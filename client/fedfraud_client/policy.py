@@ -1,0 +1,52 @@
+"""What a site lets out, as its site.toml says. The gate applies it."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from fedfraud_common.columns import column_key
+from fedfraud_common.errors import Code, SiteError
+from fedfraud_common.job import JOBS, Job, Names
+from fedfraud_common.limits import MIN_COHORT
+from fedfraud_common.records import Record
+from fedfraud_common.roster import Roster
+
+Permission = Literal["local-trees", "unmasked-updates"]
+
+
+class Policy(Record):
+    columns: Names
+    min_cohort: int = Field(MIN_COHORT, ge=1)
+    models: tuple[str, ...] = tuple(JOBS)
+    allow: tuple[Permission, ...] = ()
+
+    def listed(self, column: str) -> str | None:
+        """The list's spelling of a column, if it is on the list."""
+        key = column_key(column)
+        return next((name for name in self.columns if column_key(name) == key), None)
+
+    def check_job(self, job: Job, roster: Roster) -> None:
+        if job.model not in self.models:
+            raise SiteError(Code.MODEL_NOT_ALLOWED, f"site.toml does not list {job.model!r} under `models`")
+        self._check_size(len(roster.keys))
+
+    def check_columns(self, columns: list[str]) -> None:
+        listed = set(map(column_key, self.columns))
+        for column in columns:
+            if column_key(column) not in listed:
+                raise SiteError(Code.UNLISTED_COLUMN, f"site.toml does not list {column!r} under `columns`")
+
+    def check_cohort(self, cohort: tuple[str, ...], job: Job, roster: Roster) -> None:
+        """A cohort short of the whole roster must not let two totals differ by fewer than `min_cohort`."""
+        self._check_size(len(cohort))
+        if not roster.is_union_of_groups(cohort, job.group_size):
+            raise SiteError(Code.COHORT_CUTS_GROUP, f"the cohort {', '.join(cohort)} cuts through a group")
+        self._check_size(min(map(len, roster.groups(job.group_size))))
+
+    def _check_size(self, sites: int) -> None:
+        if sites < self.min_cohort:
+            raise SiteError(
+                Code.COHORT_TOO_SMALL, f"a sum over {sites} sites; `min_cohort` is {self.min_cohort}"
+            )
+        if sites == 1 and "unmasked-updates" not in self.allow:
+            raise SiteError(Code.COHORT_TOO_SMALL, "a sum over one site has no mask; see `allow`")

@@ -1,0 +1,50 @@
+"""A site's labelled rows as the trainers get them."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedfraud_common.arrays import Array, Floats, Hashes
+from fedfraud_common.masking import digest
+from fedfraud_common.schema import Schema
+
+
+@dataclass(frozen=True)
+class Rows:
+    values: list[Floats]
+    """A vector for each feature, from `Schema.values`."""
+    labels: Array
+    keys: Hashes
+    """From `row_keys.content_keys`."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, chosen: Array | slice) -> "Rows":
+        return Rows([feature[chosen] for feature in self.values], self.labels[chosen], self.keys[chosen])
+
+    def __add__(self, other: "Rows") -> "Rows":
+        if not len(other):
+            return self
+        values = [np.concatenate(pair) for pair in zip(self.values, other.values, strict=True)]
+        return Rows(values, np.r_[self.labels, other.labels], np.r_[self.keys, other.keys])
+
+
+@dataclass(frozen=True)
+class Material:
+    """Everything that a site trains from."""
+
+    site: str
+    sites: int
+    schema: Schema
+    training: Rows
+    validation: Rows
+    seed: int
+    federation_rows: int
+    federation_frauds: int
+    log: logging.Logger
+
+    def random(self, round_number: int) -> np.random.Generator:
+        """Randomness that follows the job's seed, the site and the round, and never the step."""
+        return np.random.default_rng([self.seed, round_number, *digest(self.site.encode())[:8]])

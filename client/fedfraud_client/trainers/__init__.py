@@ -1,0 +1,21 @@
+"""The site's half of each model."""
+
+import importlib
+
+from fedfraud_client.rows import Material
+from fedfraud_client.trainers.base import Trainer
+from fedfraud_common.job import Job
+
+__all__ = ["TRAINERS", "Trainer", "trainer_for"]
+
+TRAINERS = {
+    "cnn": "cnn.CnnTrainer",
+    "logistic": "logistic.LogisticTrainer",
+}
+"""Named and not imported, so that a job loads only the libraries that it needs."""
+
+
+def trainer_for(job: Job, material: Material) -> Trainer:
+    module, name = TRAINERS[job.model].split(".")
+    trainer: Trainer = getattr(importlib.import_module(f"{__name__}.{module}"), name)(job, material)
+    return trainer

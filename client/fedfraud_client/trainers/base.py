@@ -1,0 +1,19 @@
+"""What every trainer offers."""
+
+from fedfraud_client.rows import Material
+from fedfraud_common.arrays import Ints
+from fedfraud_common.questions import Fact, Question
+from fedfraud_common.records import MalformedError
+
+
+class Trainer:
+    """A subclass handles its own model's facts and questions, and leaves the rest to be refused here."""
+
+    def __init__(self, material: Material) -> None:
+        self.material = material
+
+    def learn(self, fact: Fact) -> None:
+        raise MalformedError(f"{type(fact).__name__} is no fact of this model")
+
+    def answer(self, question: Question) -> Ints:
+        raise MalformedError(f"{type(question).__name__} is no question of this model")

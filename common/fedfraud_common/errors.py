@@ -1,0 +1,76 @@
+"""The errors that users see, and the fixed codes that are all a site tells of its own."""
+
+from enum import IntEnum
+
+
+class FedfraudError(Exception):
+    """A problem that the user can mend. Its text says what is wrong and what to do."""
+
+
+class Code(IntEnum):
+    """Why a site did not answer. The numbers are part of the protocol."""
+
+    INTERNAL = 1
+    BAD_MESSAGE = 2
+    BEHIND = 3
+    BAD_REPLY = 4
+
+    UNREADABLE_DATA = 10
+    NO_HEADER = 11
+    MALFORMED_ROW = 12
+    NO_ROWS = 13
+    MISSING_COLUMN = 14
+    MISSING_ENTITY = 15
+    NOT_A_NUMBER = 16
+    NOT_A_TIME = 17
+    AMBIGUOUS = 18
+    UNKNOWN_LABEL = 19
+    BAD_SETTINGS = 20
+
+    UNLISTED_COLUMN = 30
+    MODEL_NOT_ALLOWED = 31
+    COHORT_TOO_SMALL = 32
+    COHORT_CUTS_GROUP = 33
+    ROSTER_CHANGED = 34
+    FORGED_KEY = 35
+    STEP_REUSED = 36
+
+    DIVERGED = 50
+    OUT_OF_RANGE = 51
+
+
+EXPLANATIONS = {
+    Code.INTERNAL: "failed unexpectedly",
+    Code.BAD_MESSAGE: "could not understand a request",
+    Code.BEHIND: "lost its connection or was restarted",
+    Code.BAD_REPLY: "sent something that is no reply to the request",
+    Code.UNREADABLE_DATA: "cannot read its data",
+    Code.NO_HEADER: "has a data file without a header",
+    Code.MALFORMED_ROW: "has a malformed row in its data",
+    Code.NO_ROWS: "has no labelled rows",
+    Code.MISSING_COLUMN: "lacks a column",
+    Code.MISSING_ENTITY: "lacks the column that the job names as `entity`",
+    Code.NOT_A_NUMBER: "has a value that is not a number",
+    Code.NOT_A_TIME: "has a value that is not a date or time",
+    Code.AMBIGUOUS: "has numbers or dates that can be read in two ways",
+    Code.UNKNOWN_LABEL: "has labels other than 0/1, true/false or yes/no; set the job's `positive`",
+    Code.BAD_SETTINGS: "has a mistake in its site.toml",
+    Code.UNLISTED_COLUMN: "was asked about a column that its site.toml does not list",
+    Code.MODEL_NOT_ALLOWED: "does not allow this model (`models` in its site.toml)",
+    Code.COHORT_TOO_SMALL: "takes part only in sums over more sites (`min_cohort` in its site.toml)",
+    Code.COHORT_CUTS_GROUP: "refused a cohort that cuts through a group of sites",
+    Code.ROSTER_CHANGED: "has not accepted the new roster; it must run `fedfraud client trust`",
+    Code.FORGED_KEY: "refused a masking key that its owner did not sign",
+    Code.STEP_REUSED: "refused to answer a step twice",
+    Code.DIVERGED: "reports that its local training diverged; lower `learning_rate`",
+    Code.OUT_OF_RANGE: "has values too large for a fixed-point sum",
+}
+
+
+class SiteError(FedfraudError):
+    """A problem at a site. The text may quote rows and stays there; the code and column may leave."""
+
+    def __init__(self, code: Code, detail: str, column: str = "") -> None:
+        super().__init__(detail)
+        self.code = code
+        self.column = column

@@ -1,0 +1,64 @@
+"""Flower messages, and the only uses of Flower's private parts. A contract test covers each of them."""
+
+import time
+from collections.abc import Sequence
+
+from flwr.app import ConfigRecord, Message, MessageType, Metadata, RecordDict
+from flwr.common.serde import message_from_proto, message_to_proto
+from flwr.proto.message_pb2 import Message as ProtoMessage
+from flwr.supercore.run import Run as Run
+
+from fedfraud_common.masking import digest
+from fedfraud_common.records import MalformedError
+
+_RECORD, _PARTS = "fedfraud", "parts"
+_COORDINATOR_NODE = 1
+_FOR_EVER = 1e9  # Deadlines are the coordinator's own affair, and must not rest on the sites' clocks.
+
+
+def node_id(site: str) -> int:
+    return int.from_bytes(digest(site.encode())[:7], "big") + _COORDINATOR_NODE + 1
+
+
+def content_of(parts: Sequence[bytes]) -> RecordDict:
+    return RecordDict({_RECORD: ConfigRecord({_PARTS: list(parts)})})
+
+
+def parts_of(message: Message) -> list[bytes]:
+    try:
+        parts = message.content.config_records[_RECORD][_PARTS]
+    except (KeyError, ValueError) as error:
+        raise MalformedError("not a fedfraud message") from error
+    found = [part for part in parts if isinstance(part, bytes)] if isinstance(parts, list) else []
+    if found != parts:
+        raise MalformedError("not a fedfraud message")
+    return found
+
+
+def new_message(
+    content: RecordDict, node: int, message_type: str = MessageType.QUERY, message_id: str = ""
+) -> Message:
+    """Flower's public constructor works only inside its own runtime, and cannot set an id."""
+    metadata = Metadata(
+        run_id=0,
+        message_id=message_id,
+        src_node_id=_COORDINATOR_NODE,
+        dst_node_id=node,
+        reply_to_message_id="",
+        group_id="",
+        created_at=time.time(),
+        ttl=_FOR_EVER,
+        message_type=message_type,
+    )
+    return Message(content=content, metadata=metadata)  # type: ignore[call-overload, no-any-return]
+
+
+def to_wire(message: Message) -> bytes:
+    return message_to_proto(message).SerializeToString()
+
+
+def from_wire(data: bytes) -> Message:
+    try:
+        return message_from_proto(ProtoMessage.FromString(data))
+    except Exception as error:  # Protobuf and Flower each raise several types.
+        raise MalformedError("not a Flower message") from error

@@ -1,0 +1,62 @@
+"""A party's P-256 key, which serves its TLS certificate and signs its masking keys."""
+
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+PrivateKey = ec.EllipticCurvePrivateKey
+PEM = serialization.Encoding.PEM
+_ECDSA = ec.ECDSA(hashes.SHA256())
+
+
+def new_key() -> PrivateKey:
+    return ec.generate_private_key(ec.SECP256R1())
+
+
+def key_to_pem(key: PrivateKey) -> bytes:
+    return key.private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+
+
+def key_from_pem(pem: bytes) -> PrivateKey:
+    key = serialization.load_pem_private_key(pem, password=None)
+    if not isinstance(key, PrivateKey):
+        raise ValueError("not an elliptic-curve key")
+    return key
+
+
+def public_text(holder: PrivateKey | x509.Certificate | x509.CertificateSigningRequest) -> str:
+    """The public key as it stands in a roster."""
+    key = holder.public_key()
+    if not isinstance(key, ec.EllipticCurvePublicKey) or not isinstance(key.curve, ec.SECP256R1):
+        raise ValueError("not a P-256 key")
+    return key.public_bytes(serialization.Encoding.X962, serialization.PublicFormat.CompressedPoint).hex()
+
+
+def fingerprint(public: str) -> str:
+    """Short enough for two people to compare by telephone."""
+    digest = hashes.Hash(hashes.SHA256())
+    digest.update(bytes.fromhex(public))
+    return digest.finalize()[:16].hex("-", 2)
+
+
+def sign(key: PrivateKey, statement: bytes) -> str:
+    return key.sign(statement, _ECDSA).hex()
+
+
+def is_signed(public: str, statement: bytes, signature: str) -> bool:
+    try:
+        key = ec.EllipticCurvePublicKey.from_encoded_point(ec.SECP256R1(), bytes.fromhex(public))
+        key.verify(bytes.fromhex(signature), statement, _ECDSA)
+    except (InvalidSignature, ValueError):
+        return False
+    return True
+
+
+def subject(name: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
+
+
+def common_name(holder: x509.Certificate | x509.CertificateSigningRequest) -> str:
+    (attribute,) = holder.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)
+    return str(attribute.value)

@@ -1,0 +1,146 @@
+"""A job: which model to train, on which columns, with which settings."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from fedfraud_common.columns import column_key
+from fedfraud_common.errors import FedfraudError
+from fedfraud_common.limits import MAX_COLUMNS, MAX_SITES, MIN_COHORT
+from fedfraud_common.records import Record, require
+
+MAX_ROUNDS = 100_000
+
+Text = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, int | float) else v)]
+Name = Annotated[Text, AfterValidator(str.strip), Field(min_length=1, max_length=200)]
+Names = Annotated[
+    tuple[Name, ...],
+    BeforeValidator(lambda names: names.split(",") if isinstance(names, str) else names),
+    Field(max_length=MAX_COLUMNS),
+]
+Count = Annotated[int, Field(ge=1, le=MAX_ROUNDS)]
+Share = Annotated[float, Field(gt=0, le=1)]
+Rate = Annotated[float, Field(gt=0)]
+SmoteRatio = Annotated[float, Field(ge=0, le=1)]
+
+
+class Job(Record):
+    """What every model takes. docs/jobs.md explains each key."""
+
+    PAPER: ClassVar[Mapping[str, object]] = {}
+    """What `preset = "paper"` changes."""
+
+    model: str
+    label: Name
+    positive: Name | None = None
+    id: Name | None = None
+    entity: Name | None = None
+    time: Name | None = None
+    amount: Name | None = None
+    ignore: Names = ()
+    categorical: Names = ()
+
+    preset: Literal["default", "paper"] = "default"
+    seed: int = Field(0, ge=0, lt=2**32)
+    validation: float = Field(0.15, ge=0, le=0.9)
+    label_delay: float = Field(0, ge=0)
+    alert_rate: Share | None = None
+    smote_ratio: SmoteRatio = 0
+    bins: int = Field(32, ge=4, le=256)
+    group_size: int = Field(MIN_COHORT, ge=MIN_COHORT, le=MAX_SITES)
+    deadline: float = Field(900, gt=0, le=7 * 86400)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        require(self.time or not self.label_delay, "`label_delay` needs `time`")
+        require(self.PAPER or self.preset != "paper", f"{self.model} comes from no paper, so has no preset")
+        others = [name for name in (self.id, self.entity, self.time, self.amount) if name]
+        clash = column_key(self.label) in map(column_key, [*others, *self.ignore])
+        require(not clash, f"the label {self.label!r} has a second role")
+        return self
+
+
+class AveragingJob(Job):
+    """Models that sites train locally and the coordinator averages."""
+
+    rounds: Count
+    fraction: Share = 1
+    learning_rate: Rate
+    weighting: Literal["performance", "rows"]
+
+
+class CnnJob(AveragingJob):
+    """From "FFD: A Federated Learning Based Method for Credit Card Fraud Detection"."""
+
+    PAPER: ClassVar[Mapping[str, object]] = {
+        "rounds": 30,
+        "fraction": 0.1,
+        "epochs": 5,
+        "batch_size": 80,
+        "learning_rate": 0.01,
+        "optimizer": "sgd",
+        "legitimate_per_fraud": 0,
+        "momentum": 0,
+        "weight_decay": 0,
+        "dropout": 0,
+    }
+
+    model: Literal["cnn"] = "cnn"
+    smote_ratio: SmoteRatio = 0.01
+    rounds: Count = 30
+    epochs: Count = 1
+    batch_size: Count = 128
+    learning_rate: Rate = 0.001
+    optimizer: Literal["adam", "sgd"] = "adam"
+    legitimate_per_fraud: float = Field(10, ge=0)
+    weighting: Literal["performance", "rows"] = "performance"
+    momentum: float = Field(0, ge=0, lt=1)
+    weight_decay: float = Field(0, ge=0)
+    dropout: float = Field(0, ge=0, lt=1)
+
+
+class LogisticJob(AveragingJob):
+    """From "Exploring the Impact of Data Heterogeneity in Federated Learning for Fraud Detection"."""
+
+    PAPER: ClassVar[Mapping[str, object]] = {"solver": "average", "rounds": 10}
+
+    model: Literal["logistic"] = "logistic"
+    solver: Literal["newton", "average"] = "newton"
+    l2: Rate = 1
+    rounds: Count = 50
+    steps: Count = 8
+    learning_rate: Rate = 0.01
+    weighting: Literal["performance", "rows"] = "rows"
+
+
+AnyJob = Annotated[CnnJob | LogisticJob, Field(discriminator="model")]
+JOBS: dict[str, type[AnyJob]] = {"cnn": CnnJob, "logistic": LogisticJob}
+DEFAULT_MODEL = "cnn"
+
+
+def make_job(settings: Mapping[str, object]) -> AnyJob:
+    """Check a flat table of settings, and fill in the model's defaults or its paper's."""
+    model = str(settings.get("model", DEFAULT_MODEL))
+    if model not in JOBS:
+        raise FedfraudError(f"unknown model {model!r}; choose from {', '.join(JOBS)}")
+    for key in sorted(settings.keys() - JOBS[model].model_fields.keys()):
+        if owners := [name for name, job in JOBS.items() if key in job.model_fields]:
+            raise FedfraudError(f"job: {key!r} is a setting of {', '.join(owners)}, not of {model}")
+    preset = JOBS[model].PAPER if settings.get("preset") == "paper" else {}
+    return JOBS[model].from_settings({**preset, **settings}, "job")
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, object]:
+    """Read `KEY=VALUE` pairs. A value is TOML, or else plain text."""
+    settings: dict[str, object] = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise FedfraudError(f"--set takes KEY=VALUE, not {assignment!r}")
+        try:
+            settings[key.strip()] = tomllib.loads(f"value = {value}")["value"]
+        except tomllib.TOMLDecodeError:
+            settings[key.strip()] = value.strip()
+    return settings

@@ -1,0 +1,15 @@
+"""The stated limits. docs/limits.md lists them for users."""
+
+MIN_ROWS = 10
+"""Every bin, category code and tree node rests on at least this many real rows."""
+
+MIN_COHORT = 3
+"""With two sites in a sum, each could subtract its own part and read the other's."""
+
+MAX_SITES = 500
+MAX_COLUMNS = 1000
+MAX_ROWS = 2**27
+"""In the whole federation. The fixed-point scales of every model are chosen to fit this."""
+
+MAX_SUM_LENGTH = 2**22
+MAX_MESSAGE_BYTES = 2**27

@@ -1,0 +1,104 @@
+"""Everything that a coordinator can tell or ask a site.
+
+A fact changes what the site knows and has no reply. A question has a reply and changes nothing, so a
+site that was restarted needs only to hear the facts again. Each question's docstring says what the
+site puts into the masked sum.
+"""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from fedfraud_common.cells import KEY_BITS
+from fedfraud_common.columns import Kind
+from fedfraud_common.limits import MAX_COLUMNS, MAX_ROWS, MAX_SUM_LENGTH
+from fedfraud_common.metrics import FINE_CELLS
+from fedfraud_common.predictors import AnyPredictor
+from fedfraud_common.records import DoublesField, FloatsField, IntsField, Record, require
+from fedfraud_common.schema import Input, Schema
+
+UPDATE_BITS = 32
+GRADIENT_BITS = 30
+HESSIAN_ROOT_BITS = 14
+LOSS_BITS = 24
+
+
+class Fact(Record):
+    pass
+
+
+class Question(Record):
+    pass
+
+
+class UseColumns(Fact):
+    """The columns to read, and as what."""
+
+    kinds: dict[str, Kind] = Field(min_length=1, max_length=MAX_COLUMNS)
+
+
+class SplitRows(Fact):
+    """Which rows validate: a random share of them, or those of a period."""
+
+    share: float = Field(0, ge=0, lt=1)
+    train_before: float | None = None
+    validate_during: tuple[float, float] | None = None
+
+
+class UseSchema(Fact):
+    """The agreed features, and the federation's training totals."""
+
+    agreed: Schema
+    rows: int = Field(ge=1, le=MAX_ROWS)
+    frauds: int = Field(ge=1, le=MAX_ROWS)
+
+
+class CountRows(Question):
+    """Legitimate rows and frauds, in training and then in validation."""
+
+
+class CountCells(Question):
+    """Training rows in each `finer`-bit cell inside the given `bits`-bit cells of the public grid."""
+
+    inputs: tuple[Input, ...]
+    starts: tuple[IntsField, ...]
+    bits: int = Field(ge=0, lt=KEY_BITS)
+    finer: int = Field(ge=1, le=KEY_BITS)
+
+    @property
+    def length(self) -> int:
+        return sum(map(len, self.starts)) << (self.finer - self.bits)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        require(len(self.inputs) == len(self.starts) and self.bits < self.finer, "cells do not match")
+        require(all(starts.ndim == 1 for starts in self.starts), "cells must be a list")
+        require(self.length <= MAX_SUM_LENGTH, "too many cells")
+        return self
+
+
+class CountBins(Question):
+    """Legitimate and fraudulent training rows in each bin of each feature."""
+
+
+class CountScores(Question):
+    """Legitimate and fraudulent rows in each cell of the score grid."""
+
+    predictor: AnyPredictor
+    rows: Literal["training", "validation"]
+    cells: int = Field(ge=2, le=FINE_CELLS)
+
+
+class TrainLocally(Question):
+    """The site's share n·α / N of the weight, then that share times its change to each parameter."""
+
+    round: int = Field(ge=1)
+    parameters: FloatsField
+    neutral_skill: float | None = Field(ge=0, le=1)
+    """The α of a site that cannot measure its own. None weights by rows alone."""
+
+
+class NewtonTerms(Question):
+    """The logistic loss, its gradient, and the upper triangle of its Hessian."""
+
+    coefficients: DoublesField

@@ -1,0 +1,148 @@
+"""The features that the federation agreed on, and the one encoder that training and scoring share.
+
+parsed columns --values--> a float32 vector for each feature --bins--> uint8, for trees
+                                                             --dense-> float32, for the others
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from fedfraud_common.arrays import Array, Bytes, Columns, Floats
+from fedfraud_common.columns import CATEGORY_BITS, Kind
+from fedfraud_common.limits import MAX_COLUMNS
+from fedfraud_common.records import Record, require
+
+MAX_CODES = 255
+MAX_ONE_HOT = 512
+MAX_SCALED = 12.0
+"""Scaled numbers stop here, 80,000 spreads from the median, which bounds every fixed-point sum."""
+
+_HOUR, _DAY, _THURSDAY = 3600, 86400, 3
+
+
+class Input(Record):
+    """One way to look at a column. A timestamp gives two: its hour and its weekday."""
+
+    column: str
+    view: Literal["number", "category", "hour", "weekday", "instant"]
+    """An instant is never a feature: it is counted to find the validation cutoff."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.column} ({self.view})" if self.kind is Kind.TIME else self.column
+
+    @property
+    def kind(self) -> Kind:
+        return Kind.TIME if self.view in ("hour", "weekday", "instant") else Kind(self.view)
+
+    def read(self, columns: Columns) -> Array:
+        column = columns[self.column]
+        if self.view == "hour":
+            return (column // _HOUR % 24).astype(np.float32)
+        if self.view == "weekday":  # Monday is 0, and 1970 began on a Thursday.
+            return ((column // _DAY + _THURSDAY) % 7).astype(np.float32)
+        return column
+
+
+class Feature(Input):
+    """An input, with what the federation's counts say about it."""
+
+    edges: tuple[float, ...] = Field((), max_length=MAX_CODES - 1)
+    """Bin 0 holds gaps, bin 1 the values below the first edge, and so on."""
+    center: float = 0
+    scale: float = Field(1, gt=0)
+    has_gaps: bool = False
+    buckets: tuple[int, ...] = Field((), max_length=MAX_CODES)
+    """The categories with codes 1, 2, ..., commonest first. Rare and unseen ones have code 0."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        require(self.view != "instant", "an instant is not a feature")
+        require((np.diff(self.edges) > 0).all(), "bin edges must rise")
+        require(all(0 <= bucket < 2**CATEGORY_BITS for bucket in self.buckets), "no such category bucket")
+        require(not (self.edges if self.view == "category" else self.buckets), "both edges and categories")
+        return self
+
+    @property
+    def width(self) -> int:
+        """How many bins there are."""
+        return len(self.buckets) + 1 if self.view == "category" else len(self.edges) + 2
+
+    @cached_property
+    def _lookup(self) -> tuple[Array, Floats]:
+        buckets = np.array([*self.buckets, 2**CATEGORY_BITS], np.uint32)
+        order = np.argsort(buckets)
+        return buckets[order], (order + 1).astype(np.float32)
+
+    def coded(self, column: Array) -> Floats:
+        """Numbers as they are, and categories as codes."""
+        if self.view != "category":
+            return column
+        buckets, codes = self._lookup
+        place = np.searchsorted(buckets, column)
+        return np.where(buckets[place] == column, codes[place], np.float32(0))
+
+    def scaled(self, values: Floats) -> Floats:
+        """Linear near the median and logarithmic in the tails. A gap counts as the median."""
+        spreads = (values.astype(np.float64) - self.center) / self.scale
+        scaled = np.arcsinh(spreads.clip(-1e30, 1e30).astype(np.float32)).clip(-MAX_SCALED, MAX_SCALED)
+        return np.where(np.isnan(values), np.float32(0), scaled)
+
+    def unscaled(self, scaled: Floats) -> Floats:
+        return (np.sinh(scaled.astype(np.float64)) * self.scale + self.center).astype(np.float32)
+
+
+class Schema(Record):
+    features: tuple[Feature, ...] = Field(min_length=1, max_length=2 * MAX_COLUMNS)
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        """The columns that the encoder reads."""
+        return {feature.column: feature.kind for feature in self.features}
+
+    def values(self, columns: Columns) -> list[Floats]:
+        return [feature.coded(feature.read(columns)) for feature in self.features]
+
+    @cached_property
+    def _edges(self) -> list[Floats]:
+        return [np.array(feature.edges, np.float32) for feature in self.features]
+
+    def bins(self, values: Sequence[Floats]) -> Bytes:
+        """A row for each feature and a column for each record."""
+        bins = np.empty((len(values), len(values[0])), np.uint8)
+        for index, feature in enumerate(self.features):
+            bins[index] = self._bin(index, values[index]) if feature.view != "category" else values[index]
+        return bins
+
+    def _bin(self, index: int, values: Floats) -> Array:
+        return np.where(np.isnan(values), 0, np.searchsorted(self._edges[index], values, side="right") + 1)
+
+    @cached_property
+    def dense_widths(self) -> tuple[int, ...]:
+        """Inputs for each feature. Past `MAX_ONE_HOT` in all, the widest lose their rarest categories."""
+        codes = np.array([feature.width - 1 for feature in self.features if feature.view != "number"])
+        fitting = (most for most in range(MAX_CODES, 1, -1) if np.minimum(codes, most).sum() <= MAX_ONE_HOT)
+        most = next(fitting, 1)
+        return tuple(
+            1 + feature.has_gaps if feature.view == "number" else min(feature.width - 1, most)
+            for feature in self.features
+        )
+
+    def dense(self, values: Sequence[Floats]) -> Floats:
+        """A row for each record: scaled numbers, a flag where gaps are common, and one-hot others."""
+        dense = np.zeros((sum(self.dense_widths), len(values[0])), np.float32)
+        start = 0
+        for index, (feature, width) in enumerate(zip(self.features, self.dense_widths, strict=True)):
+            column = values[index]
+            if feature.view == "number":
+                dense[start] = feature.scaled(column)
+                dense[start + 1 : start + width] = np.isnan(column)
+            else:
+                codes = column if feature.view == "category" else self._bin(index, column)
+                dense[start : start + width] = np.arange(1, width + 1)[:, None] == codes
+            start += width
+        return np.ascontiguousarray(dense.T)

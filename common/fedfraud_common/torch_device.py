@@ -1,0 +1,31 @@
+"""Where torch computes."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+_CALLERS_THREADS = torch.get_num_threads()
+_state = threading.local()
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Keep torch to the calling thread.
+
+    Our layers are too small to split well, so cores go to whole sites or whole chunks of rows. It also
+    makes a model independent of how many cores trained it.
+    """
+    depth = getattr(_state, "depth", 0)
+    _state.depth = depth + 1
+    torch.get_num_threads()  # A new thread's first call resets its count, so it must come before ours.
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        _state.depth = depth
+        if not depth:
+            torch.set_num_threads(_CALLERS_THREADS)

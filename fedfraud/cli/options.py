@@ -1,0 +1,45 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from fedfraud_client.data.source import Reading
+
+DATA_HELP = "A CSV, TSV, gzip or Parquet file, or a folder or pattern of them."
+
+DataArgument = Annotated[str, typer.Argument(help=DATA_HELP)]
+ModelArgument = Annotated[Path, typer.Argument(help="A model file.")]
+OutFolder = Annotated[Path, typer.Option(help="The folder for the model, its metrics and its report.")]
+OutFile = Annotated[Path, typer.Option(help="The file to write: .csv or .parquet.")]
+Assignments = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any job key or model setting.")
+]
+Query = Annotated[str | None, typer.Option(help="A DuckDB SELECT to read instead; the table is called data.")]
+Encoding = Annotated[str | None, typer.Option(help="The text's encoding, if it is not UTF-8.")]
+Decimal = Annotated[str | None, typer.Option(help="The decimal mark, . or , if the file does not show it.")]
+DateOrder = Annotated[str | None, typer.Option(help="dmy or mdy, if the file does not show it.")]
+
+
+def new_group(description: str | None = None) -> typer.Typer:
+    return typer.Typer(
+        help=description,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+
+
+def given(**options: object) -> dict[str, object]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def reading(query: Query, encoding: Encoding, decimal: Decimal, date_order: DateOrder) -> "Reading":
+    from fedfraud_client.data.source import Reading
+
+    return Reading.from_settings(
+        given(query=query, encoding=encoding, decimal=decimal, date_order=date_order), "options"
+    )

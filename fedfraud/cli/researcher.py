@@ -1,0 +1,63 @@
+"""Commands that run a whole federation on this machine."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fedfraud.cli import options
+from fedfraud.cli.options import Assignments, DataArgument, DateOrder, Decimal, Encoding, OutFolder, Query
+
+app = options.new_group()
+
+
+@app.command()
+def demo(
+    model: Annotated[str | None, typer.Option(help="The model to train.")] = None,
+    out: OutFolder = Path("fedfraud-demo"),
+) -> None:
+    """Run a coordinator and three banks over mutual TLS, on generated data."""
+    from fedfraud.demo.cards import run
+
+    run(model, out)
+
+
+@app.command()
+def simulate(
+    data: DataArgument,
+    out: OutFolder,
+    label: Annotated[str | None, typer.Option(help="The column that marks fraud.")] = None,
+    model: Annotated[str | None, typer.Option(help="The model to train.")] = None,
+    sites: Annotated[int | None, typer.Option(help="How many sites.  [default: 5]")] = None,
+    seed: Annotated[int | None, typer.Option(help="Seeds the partition and the training.")] = None,
+    partition: Annotated[str, typer.Option(help="iid, unequal, dirichlet, kmeans or by:COLUMN.")] = "iid",
+    test: Annotated[str | None, typer.Option(help="Labelled rows to measure the model on.")] = None,
+    compare: Annotated[
+        bool, typer.Option("--compare", help="Also train each site alone, and all pooled.")
+    ] = False,
+    job: Annotated[Path | None, typer.Option(help="A job file; options override it.")] = None,
+    assignments: Assignments = None,
+    query: Query = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    date_order: DateOrder = None,
+) -> None:
+    """Deal one table out to simulated sites and train them together."""
+    from fedfraud import simulation
+    from fedfraud.cli import display
+    from fedfraud_common.job import parse_assignments
+
+    arguments: dict[str, Any] = parse_assignments(assignments or ()) | options.given(
+        label=label,
+        model=model,
+        sites=sites,
+        seed=seed,
+        partition=partition,
+        test=test,
+        compare=compare,
+        job=job,
+    )
+    arguments |= options.reading(query, encoding, decimal, date_order).model_dump(exclude_unset=True)
+    with display.live_progress() as show:
+        result = simulation.simulate(**arguments | {"data": data, "out": out, "on_progress": show})
+    display.show_summary(result.metrics, out)

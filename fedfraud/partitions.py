@@ -1,0 +1,70 @@
+"""Ways to deal one table's rows out to simulated sites."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from fedfraud_common.arrays import Array, Columns, Doubles, Ints
+from fedfraud_common.columns import Kind
+from fedfraud_common.errors import FedfraudError
+
+PARTITIONS = ("iid", "unequal", "dirichlet", "kmeans", "by:COLUMN")
+_DIRICHLET_CONCENTRATION = 0.5
+_ONE_HOT_CATEGORIES = 20
+
+
+def deal(partition: str, columns: Columns, kinds: Mapping[str, Kind], sites: int, seed: int) -> Ints:
+    """Each row's site. `columns` are of labelled rows, and every site gets at least one."""
+    (labels,) = (columns[name] for name, kind in kinds.items() if kind is Kind.LABEL)
+    if sites > len(labels):
+        raise FedfraudError(f"{len(labels)} labelled rows are too few for {sites} sites")
+    random = np.random.default_rng(seed)
+    match partition:
+        case "iid":
+            return _in_shares(len(labels), np.ones(sites), random)
+        case "unequal":
+            return _in_shares(len(labels), random.lognormal(size=sites), random)
+        case "dirichlet":
+            owners = np.empty(len(labels), np.int64)
+            for rows in (labels == 0, labels != 0):
+                shares = random.dirichlet(np.full(sites, _DIRICHLET_CONCENTRATION))
+                owners[rows] = _in_shares(int(rows.sum()), shares, random, least=int(rows.mean() >= 0.5))
+            return owners
+        case "kmeans":
+            return _clusters(columns, kinds, sites, seed)
+    raise FedfraudError(f"unknown partition {partition!r}; choose from {', '.join(PARTITIONS)}")
+
+
+def by_value(values: Array, sites: int | None) -> Ints:
+    """A site for each distinct value, or with fewer `sites`, whole values dealt out from the commonest."""
+    _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+    ranks = np.argsort(np.argsort(-counts, kind="stable"))
+    owners: Ints = ranks[codes] % (sites or len(counts))
+    return owners
+
+
+def _in_shares(rows: int, shares: Doubles, random: np.random.Generator, least: int = 1) -> Ints:
+    least = min(least, rows // len(shares))
+    ends = np.rint(np.r_[0, shares.cumsum()] / shares.sum() * (rows - least * len(shares))).astype(np.int64)
+    return random.permutation(np.repeat(np.arange(len(shares)), np.diff(ends) + least))
+
+
+def _clusters(columns: Columns, kinds: Mapping[str, Kind], sites: int, seed: int) -> Ints:
+    """As in "Exploring the Impact of Data Heterogeneity in Federated Learning for Fraud Detection":
+    k-means on the standardised features, a cluster to a site."""
+    from sklearn.cluster import KMeans
+
+    axes = []
+    for name, kind in kinds.items():
+        column = columns[name]
+        if kind is Kind.CATEGORY:
+            values, counts = np.unique(column, return_counts=True)
+            axes += [column == value for value in values[np.argsort(-counts)[:_ONE_HOT_CATEGORIES]]]
+        elif kind in (Kind.NUMBER, Kind.TIME) and not np.isnan(column).all():
+            centred = column - np.nanmean(column, dtype=np.float64)
+            axes.append(np.nan_to_num(centred / (np.nanstd(centred) or 1)))
+    if not axes:
+        raise FedfraudError("k-means needs a column besides the label")
+    points = np.stack(axes, axis=1, dtype=np.float32)
+    clusters: Ints = KMeans(sites, n_init=1, random_state=seed, copy_x=False).fit_predict(points)
+    return clusters

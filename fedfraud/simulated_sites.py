@@ -1,0 +1,80 @@
+"""Sites that live in memory. They run the real gate, masks and ClientApp, and allow everything."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import get_args
+
+from fedfraud_client.app import client_app
+from fedfraud_client.audit import Entry
+from fedfraud_client.gate import Gate
+from fedfraud_client.policy import Permission, Policy
+from fedfraud_common import flower, identity
+from fedfraud_common.arrays import Array, Columns
+from fedfraud_common.columns import Kind, column_key
+from fedfraud_common.job import AnyJob
+from fedfraud_common.model import Model
+from fedfraud_common.roster import Roster
+from fedfraud_server.app import Task, run_task
+from fedfraud_server.grids.in_process import InProcessGrid
+from fedfraud_server.outcome import Outcome
+from fedfraud_server.progress import Progress
+
+logging.getLogger("fedfraud").addHandler(logging.NullHandler())
+
+
+@dataclass(frozen=True)
+class Share:
+    """Some rows of a table that was parsed once, for all sites."""
+
+    columns: Columns
+    kinds: Mapping[str, Kind]
+    rows: Array
+
+    def find(self, name: str) -> str | None:
+        return (
+            name
+            if name in self.kinds
+            else next((n for n in self.kinds if column_key(n) == column_key(name)), None)
+        )
+
+    def kind(self, name: str) -> Kind:
+        return self.kinds[name]
+
+    def read(self, kinds: Mapping[str, Kind], positive: str | None = None) -> Columns:
+        return {name: self.columns[name][self.rows] for name in kinds}
+
+
+@dataclass
+class SimulatedSite:
+    name: str
+    share: Share
+    key: identity.PrivateKey = field(default_factory=identity.new_key)
+    log: logging.Logger = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.log = logging.getLogger(f"fedfraud.site.{self.name}")
+
+    def policy(self) -> Policy:
+        listed = tuple(name for name, kind in self.share.kinds.items() if kind is not Kind.IDENTITY)
+        return Policy(columns=listed, min_cohort=1, allow=get_args(Permission))
+
+    def records(self) -> Share:
+        return self.share
+
+    def admit(self, roster: Roster) -> None:
+        """It lives for one job, so it has no earlier roster to compare with."""
+
+    def record(self, entry: Entry) -> None:
+        self.log.debug("%r", entry)
+
+    def keep(self, job_id: str, model: Model) -> None:
+        """The simulation's one copy of the model is the coordinator's."""
+
+
+def train_in_process(job: AnyJob, shares: Mapping[str, Share], progress: Progress) -> Outcome:
+    sites = [SimulatedSite(name, share) for name, share in shares.items()]
+    roster = Roster(keys={site.name: identity.public_text(site.key) for site in sites})
+    gates = {flower.node_id(site.name): Gate(site) for site in sites}
+    with InProcessGrid(client_app(lambda context: gates[context.node_id]), gates) as grid:
+        return run_task(grid, Task("simulation", job, roster, progress))

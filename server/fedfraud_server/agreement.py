@@ -1,0 +1,69 @@
+"""Agreeing on columns: which the job uses, and as what."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from fedfraud_common.columns import Kind, column_key
+from fedfraud_common.errors import FedfraudError
+from fedfraud_common.job import Job
+from fedfraud_common.schema import Input
+
+_AS = {Kind.NUMBER: "numbers", Kind.CATEGORY: "text", Kind.TIME: "times"}
+_MOST_PROBLEMS_SHOWN = 20
+
+
+def agree_columns(job: Job, offers: Mapping[str, Mapping[str, Kind]]) -> dict[str, Kind]:
+    """The kind of each column to read, in an order that does not depend on any site's."""
+    held = {
+        site: {column_key(name): kind for name, kind in columns.items()} for site, columns in offers.items()
+    }
+    names = {column_key(name): name for site in sorted(offers, reverse=True) for name in offers[site]}
+    roles = {column_key(name): name for name in (job.label, job.time, job.amount) if name}
+    categorical = {column_key(name): name for name in job.categorical}
+    unused = {column_key(name) for name in (job.id, job.entity, *job.ignore) if name} - roles.keys()
+
+    kinds, problems = {}, []
+    for key, name in sorted((categorical | names | roles).items()):
+        if key in unused:
+            continue
+        if lacking := [site for site in sorted(held) if key not in held[site]]:
+            who = (
+                "no site has or lists"
+                if len(lacking) == len(held)
+                else f"{', '.join(lacking)}: lacks or does not list"
+            )
+            advice = "" if key in roles or key not in names else "; add it there, or to the job's `ignore`"
+            problems.append(f"{who} column {name!r}{advice}")
+        elif name == job.label:
+            kinds[name] = Kind.LABEL
+        elif key in categorical:
+            kinds[name] = Kind.CATEGORY
+        elif seen := {site: held[site][key] for site in sorted(held) if held[site][key] in _AS}:
+            kinds[name] = usual = Counter(seen.values()).most_common(1)[0][0]
+            problems += [
+                f"{site}: holds column {name!r} as {_AS[kind]}, and the others as {_AS[usual]}"
+                for site, kind in seen.items()
+                if kind is not usual
+            ]
+    if job.time and not problems and kinds.get(job.time) not in (Kind.TIME, Kind.NUMBER):
+        problems.append(f"the job's `time`, column {job.time!r}, holds neither times nor numbers")
+    if problems:
+        more = len(problems) - _MOST_PROBLEMS_SHOWN
+        raise FedfraudError("\n".join(problems[:_MOST_PROBLEMS_SHOWN] + [f"and {more} more"] * (more > 0)))
+    return kinds
+
+
+def inputs_of(job: Job, kinds: Mapping[str, Kind]) -> list[Input]:
+    """What could become a feature. A `time` that is a plain number only grows, so it cannot."""
+    ignored = set(map(column_key, job.ignore))
+    inputs = []
+    for name, kind in kinds.items():
+        if column_key(name) in ignored:
+            continue
+        if kind is Kind.TIME:
+            inputs += [Input(column=name, view="hour"), Input(column=name, view="weekday")]
+        elif kind is Kind.CATEGORY:
+            inputs.append(Input(column=name, view="category"))
+        elif kind is Kind.NUMBER and name != job.time:
+            inputs.append(Input(column=name, view="number"))
+    return inputs

@@ -1,0 +1,189 @@
+"""The masked sum as algorithms see it: `tell` facts, ask for a `sum`, and know nothing of the network."""
+
+import secrets
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import TypeVar
+
+import numpy as np
+from flwr.app import Message
+from flwr.serverapp import Grid
+
+from fedfraud_common import flower
+from fedfraud_common.arrays import Ints
+from fedfraud_common.columns import Kind
+from fedfraud_common.errors import EXPLANATIONS, Code, FedfraudError
+from fedfraud_common.job import AnyJob
+from fedfraud_common.limits import MAX_SUM_LENGTH
+from fedfraud_common.masking import WORD
+from fedfraud_common.model import Model
+from fedfraud_common.protocol import Close, Link, Offer, Open, Step
+from fedfraud_common.questions import Fact, Question
+from fedfraud_common.records import MalformedError, Record
+from fedfraud_common.roster import Roster
+from fedfraud_server.outcome import Traffic
+from fedfraud_server.progress import Progress
+
+Result = TypeVar("Result")
+Reply = TypeVar("Reply", bound=Record)
+
+_POLL_SECONDS = 0.02
+_FAREWELL_SECONDS = 2
+
+
+class RefusedError(FedfraudError):
+    """Some sites answered with an error code, or with something that is no answer."""
+
+    def __init__(self, problems: Mapping[str, str]) -> None:
+        sites_by_problem: dict[str, list[str]] = {}
+        for site, problem in sorted(problems.items()):
+            sites_by_problem.setdefault(problem, []).append(site)
+        lines = [f"{', '.join(sites)}: {problem}" for problem, sites in sites_by_problem.items()]
+        super().__init__("\n".join([*lines, "Details stay in each site's own log."]))
+        self.sites = sorted(problems)
+
+
+class DeadlineError(FedfraudError):
+    """Some sites stayed away, or silent, for the job's whole `deadline`."""
+
+
+class _LostError(Exception):
+    """A site has dropped out of the key epoch."""
+
+
+class Federation:
+    def __init__(self, grid: Grid, job_id: str, job: AnyJob, roster: Roster, progress: Progress) -> None:
+        self.grid = grid
+        self.roster = roster
+        self.nodes = {name: flower.node_id(name) for name in roster.names}
+        self._names = {node: name for name, node in self.nodes.items()}
+        self._job_id = job_id
+        self._job = job
+        self._progress = progress
+        self._facts: list[bytes] = []
+        self._heard: dict[str, int] = {}
+        self._columns: dict[str, dict[str, Kind]] | None = None
+        self._step = 0
+        self._trips = self._sent = self._received = 0
+
+    @property
+    def traffic(self) -> Traffic:
+        return Traffic(round_trips=self._trips, bytes_to_sites=self._sent, bytes_from_sites=self._received)
+
+    def columns(self) -> dict[str, dict[str, Kind]]:
+        """The columns that each site lists."""
+        return self._persist(lambda: self._columns or {})
+
+    def tell(self, fact: Fact) -> None:
+        """The fact costs no round trip: each site hears it with its next question."""
+        self._facts.append(fact.pack())
+
+    def sum(self, question: Question, length: int, cohort: Sequence[str] | None = None) -> Ints:
+        """The total of the cohort's vectors. The cohort is everyone unless given."""
+        if length > MAX_SUM_LENGTH:
+            raise FedfraudError(f"the job needs a sum of {length:,} numbers; the limit is {MAX_SUM_LENGTH:,}")
+        packed = question.pack()
+
+        def add_up() -> Ints:
+            total = np.zeros(length, np.int64)
+            for name, body in self._ask(packed, cohort):
+                if len(body) != length * WORD.itemsize:
+                    raise RefusedError({name: "sent a sum of the wrong length"})
+                total += np.frombuffer(body, WORD)
+            return total
+
+        return self._persist(add_up)
+
+    def deliver(self, model: Model) -> None:
+        request = [Close(model=model).pack()]
+        self._persist(lambda: list(self._exchange(dict.fromkeys(self.nodes, request), self._job.deadline)))
+
+    def abandon(self) -> None:
+        """Let whichever sites are listening free their memory."""
+        with suppress(FedfraudError, _LostError):
+            list(
+                self._exchange(dict.fromkeys(self._present(), (Close(model=None).pack(),)), _FAREWELL_SECONDS)
+            )
+
+    def _persist(self, attempt: Callable[[], Result]) -> Result:
+        """Try until no site is lost on the way. Each retry has new keys and a new step."""
+        give_up = time.monotonic() + self._job.deadline
+        while True:
+            try:
+                if self._columns is None:
+                    self._open(give_up)
+                return attempt()
+            except _LostError as lost:
+                self._columns = None
+                if time.monotonic() > give_up:
+                    raise DeadlineError(f"{lost} kept dropping out until the deadline") from None
+                self._progress.note(f"Lost {lost}; the job goes on when it is back")
+
+    def _present(self) -> list[str]:
+        return [self._names[node] for node in self.grid.get_node_ids() if node in self._names]
+
+    def _open(self, give_up: float) -> None:
+        announced: list[str] = []
+        while absent := sorted(self.nodes.keys() - self._present()):
+            if time.monotonic() > give_up:
+                raise DeadlineError(f"{', '.join(absent)} did not connect within {self._job.deadline:g} s")
+            if absent != announced:
+                self._progress.note(f"Waiting for {', '.join(announced := absent)}")
+            time.sleep(_POLL_SECONDS)
+        opening = Open(job_id=self._job_id, job=self._job, roster=self.roster, nonce=secrets.token_hex(32))
+        replies = self._exchange(dict.fromkeys(self.nodes, (opening.pack(),)), self._job.deadline)
+        offers = {name: _unpack(Offer, name, body) for name, body in sorted(replies)}
+        link = Link(keys={name: offer.key for name, offer in offers.items()})
+        list(self._exchange(dict.fromkeys(self.nodes, (link.pack(),)), self._job.deadline))
+        self._heard = dict.fromkeys(self.nodes, 0)
+        self._columns = {name: offer.columns for name, offer in offers.items()}
+
+    def _ask(self, question: bytes, cohort: Sequence[str] | None) -> Iterator[tuple[str, bytes]]:
+        self._step += 1
+        names = self.roster.names if cohort is None else tuple(sorted(cohort))
+        step = Step(number=self._step, cohort=None if names == self.roster.names else names).pack()
+        requests = {name: [step, *self._facts[self._heard[name] :], question] for name in names}
+        self._heard.update(dict.fromkeys(names, len(self._facts)))
+        return self._exchange(requests, self._job.deadline)
+
+    def _exchange(
+        self, requests: Mapping[str, Sequence[bytes]], timeout: float
+    ) -> Iterator[tuple[str, bytes]]:
+        """Each reply as it arrives. Refusals are gathered, so that one error names them all."""
+        self._trips += 1
+        self._sent += sum(len(part) for parts in requests.values() for part in parts)
+        messages = [
+            flower.new_message(flower.content_of(parts), self.nodes[name]) for name, parts in requests.items()
+        ]
+        silent, problems = set(requests), {}
+        for reply in self.grid.send_and_receive(messages, timeout=timeout):
+            name = self._names[reply.metadata.src_node_id]
+            silent.discard(name)
+            if reply.has_error() and reply.error.code == Code.BEHIND:
+                raise _LostError(name)
+            try:
+                (body,) = flower.parts_of(reply)
+            except (MalformedError, ValueError):
+                problems[name] = _explain(reply)
+            else:
+                self._received += len(body)
+                yield name, body
+        if problems:
+            raise RefusedError(problems)
+        if silent:
+            raise DeadlineError(f"{', '.join(sorted(silent))} did not answer within {timeout:g} s")
+
+
+def _unpack(expected: type[Reply], name: str, body: bytes) -> Reply:
+    try:
+        return expected.unpack(body)
+    except MalformedError as error:
+        raise RefusedError({name: f"sent a malformed reply ({error})"}) from error
+
+
+def _explain(reply: Message) -> str:
+    if not reply.has_error() or reply.error.code not in EXPLANATIONS:
+        return EXPLANATIONS[Code.BAD_REPLY]
+    column = f" (column {reply.error.reason[:200]!r})" if reply.error.reason else ""
+    return EXPLANATIONS[Code(reply.error.code)] + column

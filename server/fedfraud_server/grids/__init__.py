@@ -1,0 +1,1 @@
+"""Two implementations of Flower's `Grid`: over gRPC with mutual TLS, and within one process."""

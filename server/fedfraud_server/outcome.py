@@ -1,0 +1,91 @@
+"""What a finished job leaves behind."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+from fedfraud_common import files
+from fedfraud_common.metrics import Curve, Metrics, shown
+from fedfraud_common.model import MODEL_FILE, Model
+from fedfraud_common.records import Record
+
+METRICS_FILE = "metrics.json"
+
+
+class Round(Record):
+    """One point of the training curve, on validation rows. What was not measured is None."""
+
+    number: int
+    average_precision: float | None = None
+    roc_auc: float | None = None
+    loss: float | None = None
+
+    @classmethod
+    def of(cls, number: int, curve: Curve | None, loss: float | None = None) -> "Round":
+        if curve is None:
+            return cls(number=number, loss=loss)
+        return cls(number=number, average_precision=curve.average_precision, roc_auc=curve.roc_auc, loss=loss)
+
+    def __str__(self) -> str:
+        if self.average_precision is not None:
+            return f"average precision {shown(self.average_precision)}, ROC-AUC {shown(self.roc_auc)}"
+        return "" if self.loss is None else f"loss {self.loss:.5f}"
+
+
+class Traffic(Record):
+    round_trips: int = 0
+    bytes_to_sites: int = 0
+    bytes_from_sites: int = 0
+
+
+class Comparison(Record):
+    """The same job and the same test rows, with other training rows. None could not train a model."""
+
+    pooled: Metrics
+    alone: dict[str, Metrics | None]
+
+
+class Summary(Record):
+    """metrics.json. Every figure is a federation-wide one."""
+
+    format: Literal[1] = 1
+    job: str
+    model: str
+    validation: Metrics | None
+    training: Metrics | None
+    """Measured only when there is no validation."""
+    test: Metrics | None = None
+    comparison: Comparison | None = None
+    calibrated: bool
+    threshold: float
+    sites: int
+    training_rows: int
+    training_frauds: int
+    seconds: float
+    traffic: Traffic
+    warnings: tuple[str, ...]
+    kept_round: int
+    history: tuple[Round, ...]
+    precision_by_recall: tuple[float, ...]
+
+    @property
+    def headline(self) -> tuple[str, Metrics]:
+        """The most independent rows that were measured, and their metrics."""
+        measured = (("test", self.test), ("validation", self.validation), ("training", self.training))
+        return next((rows, metrics) for rows, metrics in measured if metrics)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    model: Model
+    summary: Summary
+
+    def save(self, folder: Path) -> None:
+        self.model.save(folder / MODEL_FILE)
+        files.write(folder / METRICS_FILE, self.summary.model_dump_json(indent=2) + "\n")
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return cls(
+            Model.load(folder / MODEL_FILE), Summary.model_validate_json((folder / METRICS_FILE).read_bytes())
+        )

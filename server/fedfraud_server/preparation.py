@@ -1,0 +1,116 @@
+"""From the sites' listed columns to an agreed schema and a split into training and validation rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedfraud_common.arrays import Bools
+from fedfraud_common.columns import Kind
+from fedfraud_common.errors import FedfraudError
+from fedfraud_common.job import Job
+from fedfraud_common.limits import MAX_ROWS, MIN_ROWS
+from fedfraud_common.metrics import Curve
+from fedfraud_common.questions import CountBins, CountRows, SplitRows, UseColumns, UseSchema
+from fedfraud_common.schema import Input, Schema
+from fedfraud_server.agreement import agree_columns, inputs_of
+from fedfraud_server.census import Census, describe_features, take_census
+from fedfraud_server.federation import Federation
+from fedfraud_server.progress import Progress
+
+_DAY = 86400
+_TIME_STEPS = 1000
+
+
+@dataclass(frozen=True)
+class Totals:
+    legitimate: int
+    frauds: int
+    validation_legitimate: int
+    validation_frauds: int
+
+    @property
+    def rows(self) -> int:
+        """Training rows."""
+        return self.legitimate + self.frauds
+
+    @property
+    def validates(self) -> bool:
+        return min(self.validation_frauds, self.validation_legitimate) >= MIN_ROWS
+
+
+def prepare(federation: Federation, job: Job, progress: Progress) -> tuple[Schema, Totals]:
+    kinds = agree_columns(job, federation.columns())
+    federation.tell(UseColumns(kinds=kinds))
+    totals = _split(federation, job, kinds, progress)
+    if totals.rows > MAX_ROWS:
+        raise FedfraudError(f"the sites hold {totals.rows:,} training rows; the limit is {MAX_ROWS:,}")
+    if not (totals.frauds and totals.legitimate):
+        lacking = "legitimate row" if totals.frauds else "fraud"
+        raise FedfraudError(f"no site has a {lacking} to train on; check the job's `label` and `positive`")
+
+    inputs = inputs_of(job, kinds)
+    features = describe_features(federation, inputs, totals.rows, job.bins)
+    if not features:
+        raise FedfraudError(
+            f"no column varies over {MIN_ROWS} rows or more, so there is nothing to learn from"
+        )
+    if constant := sorted({source.column for source in inputs} - {feature.column for feature in features}):
+        progress.note(f"Left out as constant, or as having only rare values: {', '.join(constant)}")
+    schema = Schema(features=tuple(features))
+    federation.tell(UseSchema(agreed=schema, rows=totals.rows, frauds=totals.frauds))
+    progress.note(
+        f"Training on {totals.rows:,} rows with {totals.frauds:,} frauds, and {len(features)} features"
+    )
+    _warn_of_giveaways(federation, schema, progress)
+    return schema, totals
+
+
+def _split(federation: Federation, job: Job, kinds: dict[str, Kind], progress: Progress) -> Totals:
+    split, without_validation = SplitRows(share=job.validation), SplitRows()
+    if job.time:
+        split, without_validation = _periods(federation, job, job.time, kinds[job.time])
+
+    def count(split: SplitRows) -> Totals:
+        federation.tell(split)
+        return Totals(*federation.sum(CountRows(), 4).tolist())
+
+    if job.validation:
+        totals = count(split)
+        if totals.validates and totals.frauds and totals.legitimate:
+            return totals
+        progress.warn(
+            f"Validation needs {MIN_ROWS} frauds and as many legitimate rows, so all rows are trained on"
+        )
+    return count(without_validation)
+
+
+def _periods(federation: Federation, job: Job, column: str, kind: Kind) -> tuple[SplitRows, SplitRows]:
+    """The latest rows with known labels validate, a `label_delay` after the last that trains."""
+
+    def crowded(census: Census) -> Bools:
+        wide: Bools = census.counts > census.rows / _TIME_STEPS
+        return wide | (census.ranks[1:] > census.rows - MIN_ROWS)
+
+    (census,) = take_census(
+        federation, [Input(column=column, view="instant" if kind is Kind.TIME else "number")], crowded
+    )
+    if census.rows < 2 * MIN_ROWS:
+        raise FedfraudError(f"the job's `time`, column {column!r}, has too few values")
+    delay = job.label_delay * (_DAY if kind is Kind.TIME else 1)
+    known_until = census.quantile(1) - delay if delay else float(np.finfo(np.float32).max)
+    cutoff = census.quantile(census.share_below(known_until) * (1 - job.validation))
+    split = SplitRows(train_before=cutoff - delay, validate_during=(cutoff, known_until))
+    return split, SplitRows(train_before=known_until)
+
+
+def _warn_of_giveaways(federation: Federation, schema: Schema, progress: Progress) -> None:
+    ends = np.cumsum([feature.width for feature in schema.features])
+    counts = federation.sum(CountBins(), 2 * int(ends[-1])).reshape(-1, 2)
+    for feature, bins in zip(schema.features, np.split(counts, ends[:-1]), strict=True):
+        fraud_rates = bins[:, 1] / np.maximum(bins.sum(axis=1), 1)
+        curve = Curve.of_counts(bins[np.argsort(fraud_rates)].T)
+        if (curve.roc_auc or 0) > 0.995 and (curve.average_precision or 0) > 0.85:
+            progress.warn(
+                f"Column {feature.name!r} alone all but gives the label. If it is filled in only after "
+                "a fraud is known, add it to the job's `ignore`"
+            )

@@ -1,0 +1,63 @@
+"""What a training algorithm is handed, and the one loop that runs its rounds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, TypeVar
+
+from fedfraud_common.arrays import Ints
+from fedfraud_common.metrics import COARSE_CELLS, Curve
+from fedfraud_common.predictors import AnyPredictor
+from fedfraud_common.questions import CountScores
+from fedfraud_common.records import Record
+from fedfraud_common.schema import Schema
+from fedfraud_server.federation import Federation
+from fedfraud_server.outcome import Round
+from fedfraud_server.preparation import Totals
+from fedfraud_server.progress import Progress
+
+
+class State(Record):
+    """All that an algorithm carries from one round to the next."""
+
+    history: tuple[Round, ...] = ()
+    finished: bool = False
+
+    @property
+    def rounds(self) -> int:
+        return self.history[-1].number if self.history else 0
+
+
+AnyState = TypeVar("AnyState", bound=State)
+
+
+@dataclass(frozen=True)
+class Trained:
+    predictor: AnyPredictor
+    history: tuple[Round, ...]
+    kept_round: int
+
+
+@dataclass(frozen=True)
+class Run:
+    federation: Federation
+    schema: Schema
+    totals: Totals
+    progress: Progress
+
+    def repeat(self, advance: Callable[[AnyState], AnyState], state: AnyState, rounds: int) -> AnyState:
+        """Advance until the state is finished or has reached `rounds`."""
+        while not state.finished and state.rounds < rounds:
+            state = advance(state)
+            self.progress.round(state.rounds, rounds, str(state.history[-1]))
+        return state
+
+    def count_scores(
+        self, predictor: AnyPredictor, rows: Literal["training", "validation"], cells: int
+    ) -> Ints:
+        question = CountScores(predictor=predictor, rows=rows, cells=cells)
+        return self.federation.sum(question, 2 * cells).reshape(2, cells)
+
+    def validate(self, predictor: AnyPredictor) -> Curve | None:
+        if not self.totals.validates:
+            return None
+        return Curve.of_counts(self.count_scores(predictor, "validation", COARSE_CELLS))

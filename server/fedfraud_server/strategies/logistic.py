@@ -1,0 +1,69 @@
+"""Logistic regression: Newton's method on summed terms, which finds the pooled fit, or averaging."""
+
+import numpy as np
+
+from fedfraud_common import fixed_point
+from fedfraud_common.arrays import Doubles
+from fedfraud_common.job import LogisticJob
+from fedfraud_common.predictors.logistic import Logistic, coefficient_count
+from fedfraud_common.questions import GRADIENT_BITS, HESSIAN_ROOT_BITS, LOSS_BITS, NewtonTerms
+from fedfraud_common.records import DoublesField
+from fedfraud_server.outcome import Round
+from fedfraud_server.run import Run, State, Trained
+from fedfraud_server.strategies.averaging import train_by_averaging
+
+_TOLERANCE = 1e-7
+"""Stop when a step promises to lower the loss by less than this share."""
+_LONGEST_STEP = 8.0
+
+
+class NewtonState(State):
+    coefficients: DoublesField
+    step: DoublesField
+    loss: float | None = None
+
+
+def train(job: LogisticJob, run: Run) -> Trained:
+    zeros = np.zeros(coefficient_count(run.schema))
+    if job.solver == "average":
+        initial = zeros.astype(np.float32)
+        return train_by_averaging(
+            job, run, initial, lambda mean: Logistic(coefficients=mean.astype(np.float64))
+        )
+
+    def advance(state: NewtonState) -> NewtonState:
+        trial = state.coefficients + state.step
+        loss, gradient, hessian = _penalised_terms(run, trial, job.l2)
+        if state.loss is not None and loss > state.loss:
+            history = (*state.history, state.history[-1].model_copy(update={"number": state.rounds + 1}))
+            return state.model_copy(update={"step": state.step / 4, "history": history})
+        step = -np.linalg.solve(hessian, gradient)
+        curve = run.validate(Logistic(coefficients=trial))
+        return NewtonState(
+            history=(*state.history, Round.of(state.rounds + 1, curve, loss / run.totals.rows)),
+            finished=bool(-gradient @ step < _TOLERANCE * max(loss, 1)),
+            coefficients=trial,
+            step=step / max(1, np.abs(step).max() / _LONGEST_STEP),
+            loss=loss,
+        )
+
+    base_rate = np.r_[zeros[1:], np.log(run.totals.frauds / run.totals.legitimate)]
+    state = run.repeat(advance, NewtonState(coefficients=base_rate, step=zeros), job.rounds)
+    if not state.finished:
+        run.progress.warn(f"The fit had not converged after {job.rounds} rounds; raise `rounds`")
+    return Trained(Logistic(coefficients=state.coefficients), state.history, state.rounds)
+
+
+def _penalised_terms(run: Run, coefficients: Doubles, l2: float) -> tuple[float, Doubles, Doubles]:
+    """The loss, gradient and Hessian, with a penalty of l2/2 × each squared coefficient but the intercept."""
+    upper = np.triu_indices(len(coefficients) + 1)
+    terms = np.zeros((len(coefficients) + 1,) * 2, np.int64)
+    terms[upper] = terms[upper[::-1]] = run.federation.sum(
+        NewtonTerms(coefficients=coefficients), len(upper[0])
+    )
+    penalty = np.r_[np.full(len(coefficients) - 1, l2), 0]
+    return (
+        float(fixed_point.restore(terms[0, 0], LOSS_BITS) + penalty @ coefficients**2 / 2),
+        fixed_point.restore(terms[0, 1:], GRADIENT_BITS) + penalty * coefficients,
+        fixed_point.restore(terms[1:, 1:], 2 * HESSIAN_ROOT_BITS) + np.diag(penalty + 1e-9),
+    )

@@ -4,6 +4,7 @@ Every request comes in through `Gate.answer`, and what that returns is all that 
 
     an offer       the names and kinds of the listed columns, and a signed public key
     a masked sum   int64s that mean nothing until a whole cohort's are added up
+    local trees    only if the site's policy allows them
     nothing        an acknowledgement
     an error       a fixed code, and perhaps the name of a listed column
 
@@ -27,13 +28,13 @@ from fedfraud_common import identity
 from fedfraud_common.errors import Code, SiteError
 from fedfraud_common.masking import digest
 from fedfraud_common.protocol import Close, Link, Offer, Open, Request, Step
-from fedfraud_common.questions import Fact, Question, UseColumns
+from fedfraud_common.questions import Fact, LocalTrees, Question, UseColumns
 from fedfraud_common.records import MalformedError, Record
 
 
 @dataclass(frozen=True)
 class Reply:
-    kind: Literal["offer", "masked sum", "nothing"]
+    kind: Literal["offer", "masked sum", "local trees", "nothing"]
     body: bytes = b""
 
 
@@ -149,11 +150,14 @@ class Gate:
             job.workspace.learn(fact)
             job.facts = digest(job.facts, part_digest)
         request.records.append(question := Question.unpack(request.parts[-1]))
-        vector = job.workspace.answer(question)
+        answer = job.workspace.answer(question)
+        if isinstance(answer, LocalTrees):
+            job.policy.check_local_trees()
+            return Reply("local trees", answer.pack())
 
         # Masks cancel only among sites that heard the same step, cohort, facts and question.
         occasion = digest(request.digests[0], job.facts, request.digests[-1])
-        return Reply("masked sum", masks.hide(vector, cohort, occasion))
+        return Reply("masked sum", masks.hide(answer, cohort, occasion))
 
     def _close(self, close: Close) -> None:
         if close.model is None:

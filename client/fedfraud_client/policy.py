@@ -6,7 +6,7 @@ from pydantic import Field
 
 from fedfraud_common.columns import column_key
 from fedfraud_common.errors import Code, SiteError
-from fedfraud_common.job import JOBS, Job, Names
+from fedfraud_common.job import JOBS, Job, MergeJob, Names
 from fedfraud_common.limits import MIN_COHORT
 from fedfraud_common.records import Record
 from fedfraud_common.roster import Roster
@@ -28,7 +28,15 @@ class Policy(Record):
     def check_job(self, job: Job, roster: Roster) -> None:
         if job.model not in self.models:
             raise SiteError(Code.MODEL_NOT_ALLOWED, f"site.toml does not list {job.model!r} under `models`")
+        if isinstance(job, MergeJob):
+            self.check_local_trees()
         self._check_size(len(roster.keys))
+
+    def check_local_trees(self) -> None:
+        if "local-trees" not in self.allow:
+            raise SiteError(
+                Code.LOCAL_TREES_NOT_ALLOWED, 'site.toml does not list "local-trees" under `allow`'
+            )
 
     def check_columns(self, columns: list[str]) -> None:
         listed = set(map(column_key, self.columns))

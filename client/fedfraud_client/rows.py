@@ -2,11 +2,14 @@
 
 import logging
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from fedfraud_common.arrays import Array, Floats, Hashes
 from fedfraud_common.masking import digest
+from fedfraud_common.predictors.base import Predictor
+from fedfraud_common.records import MalformedError
 from fedfraud_common.schema import Schema
 
 
@@ -44,6 +47,16 @@ class Material:
     federation_rows: int
     federation_frauds: int
     log: logging.Logger
+
+    def rows(self, which: Literal["training", "validation"]) -> Rows:
+        return self.training if which == "training" else self.validation
+
+    def require_fit(self, predictor: Predictor) -> None:
+        """Whatever the coordinator sent is checked against the schema before anything computes with it."""
+        try:
+            predictor.check(self.schema)
+        except ValueError as error:
+            raise MalformedError(str(error)) from error
 
     def random(self, round_number: int) -> np.random.Generator:
         """Randomness that follows the job's seed, the site and the round, and never the step."""

@@ -8,9 +8,10 @@ import logging
 import numpy as np
 
 from fedfraud_client.labelled import LabelledColumns
-from fedfraud_client.rows import Material, Rows
+from fedfraud_client.rows import Material
 from fedfraud_client.site import Records
-from fedfraud_client.trainers import Trainer, trainer_for
+from fedfraud_client.trainers import trainer_for
+from fedfraud_client.trainers.base import Answer, Trainer
 from fedfraud_common import parallel
 from fedfraud_common.arrays import Floats, Ints
 from fedfraud_common.job import AnyJob
@@ -68,7 +69,7 @@ class Workspace:
             case _:
                 raise MalformedError(f"{type(fact).__name__} is out of turn")
 
-    def answer(self, question: Question) -> Ints:
+    def answer(self, question: Question) -> Answer:
         match self._stage, question:
             case LabelledColumns() as columns, CountRows():
                 return columns.count_rows()
@@ -83,11 +84,8 @@ class Workspace:
         raise MalformedError(f"{type(question).__name__} is out of turn")
 
     def _count_scores(self, material: Material, question: CountScores) -> Ints:
-        rows = material.training if question.rows == "training" else material.validation
-        try:
-            question.predictor.check(material.schema)
-        except ValueError as error:
-            raise MalformedError(str(error)) from error
+        rows = material.rows(question.rows)
+        material.require_fit(question.predictor)
         margins = question.predictor.margins(material.schema, rows.values)
         counts = count_scores(margins, rows.labels, question.cells)
         if question.cells == FINE_CELLS:
@@ -100,16 +98,18 @@ class Workspace:
 
 
 def _count_bins(material: Material) -> Ints:
-    widths = [feature.width for feature in material.schema.features]
+    training = material.training
 
-    def count(rows: Rows) -> Ints:
-        places = material.schema.bins(rows.values).astype(np.int32) * 2 + rows.labels
-        return np.concatenate(
-            [np.bincount(row, minlength=2 * width) for row, width in zip(places, widths, strict=True)]
-        )
+    def count(feature: Feature, values: Floats) -> Ints:
+        """Sorting and then looking for each edge is quicker than looking for each value's bin."""
+        by_class = []
+        for ordered in (np.sort(values[training.labels == label]) for label in (0, 1)):
+            *starts, gaps_start = np.searchsorted(ordered, np.r_[feature.bin_starts, np.float32(np.nan)])
+            by_class.append(np.r_[starts[0] + len(ordered) - gaps_start, np.diff([*starts, gaps_start])])
+        return np.column_stack(by_class).ravel()
 
-    pieces = (material.training.take(rows) for rows in parallel.chunks(len(material.training), 32768))
-    return sum(parallel.each(count, pieces), np.zeros(2 * sum(widths), np.int64))
+    features = zip(material.schema.features, training.values, strict=True)
+    return np.concatenate(parallel.each(lambda pair: count(*pair), features))
 
 
 def _warn_of_other_units(material: Material) -> None:

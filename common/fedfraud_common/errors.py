@@ -34,6 +34,7 @@ class Code(IntEnum):
     ROSTER_CHANGED = 34
     FORGED_KEY = 35
     STEP_REUSED = 36
+    LOCAL_TREES_NOT_ALLOWED = 37
 
     DIVERGED = 50
     OUT_OF_RANGE = 51
@@ -62,6 +63,8 @@ EXPLANATIONS = {
     Code.ROSTER_CHANGED: "has not accepted the new roster; it must run `fedfraud client trust`",
     Code.FORGED_KEY: "refused a masking key that its owner did not sign",
     Code.STEP_REUSED: "refused to answer a step twice",
+    Code.LOCAL_TREES_NOT_ALLOWED: "does not let local trees out. It can allow that with `client init --allow "
+    "local-trees` or `allow` in its site.toml; the models `forest` and `tree` need no such permission",
     Code.DIVERGED: "reports that its local training diverged; lower `learning_rate`",
     Code.OUT_OF_RANGE: "has values too large for a fixed-point sum",
 }

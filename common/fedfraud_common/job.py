@@ -2,13 +2,13 @@
 
 import tomllib
 from collections.abc import Iterable, Mapping
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from fedfraud_common.columns import column_key
 from fedfraud_common.errors import FedfraudError
-from fedfraud_common.limits import MAX_COLUMNS, MAX_SITES, MIN_COHORT
+from fedfraud_common.limits import MAX_COLUMNS, MAX_DEPTH, MAX_SITES, MAX_TREES, MIN_COHORT, MIN_ROWS
 from fedfraud_common.records import Record, require
 
 MAX_ROUNDS = 100_000
@@ -23,6 +23,9 @@ Names = Annotated[
 Count = Annotated[int, Field(ge=1, le=MAX_ROUNDS)]
 Share = Annotated[float, Field(gt=0, le=1)]
 Rate = Annotated[float, Field(gt=0)]
+Bins = Annotated[int, Field(ge=4, le=256)]
+Depth = Annotated[int, Field(ge=1, le=MAX_DEPTH // 2)]
+TreeCount = Annotated[int, Field(ge=1, le=MAX_TREES)]
 SmoteRatio = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -47,8 +50,9 @@ class Job(Record):
     validation: float = Field(0.15, ge=0, le=0.9)
     label_delay: float = Field(0, ge=0)
     alert_rate: Share | None = None
+    alert_rule: Literal["best-f1", "majority"] = "best-f1"
     smote_ratio: SmoteRatio = 0
-    bins: int = Field(32, ge=4, le=256)
+    bins: Bins = 32
     group_size: int = Field(MIN_COHORT, ge=MIN_COHORT, le=MAX_SITES)
     deadline: float = Field(900, gt=0, le=7 * 86400)
 
@@ -104,7 +108,7 @@ class CnnJob(AveragingJob):
 class LogisticJob(AveragingJob):
     """From "Exploring the Impact of Data Heterogeneity in Federated Learning for Fraud Detection"."""
 
-    PAPER: ClassVar[Mapping[str, object]] = {"solver": "average", "rounds": 10}
+    PAPER: ClassVar[Mapping[str, object]] = {"solver": "average", "rounds": 10, "alert_rule": "majority"}
 
     model: Literal["logistic"] = "logistic"
     solver: Literal["newton", "average"] = "newton"
@@ -115,9 +119,81 @@ class LogisticJob(AveragingJob):
     weighting: Literal["performance", "rows"] = "rows"
 
 
-AnyJob = Annotated[CnnJob | LogisticJob, Field(discriminator="model")]
-JOBS: dict[str, type[AnyJob]] = {"cnn": CnnJob, "logistic": LogisticJob}
-DEFAULT_MODEL = "cnn"
+class GrownJob(Job):
+    """Trees grown from summed histograms, exactly as they would grow on the pooled rows."""
+
+    bins: Bins = 64
+    trees: TreeCount
+    depth: Depth
+    column_share: Share | None = None
+    min_leaf: int = Field(MIN_ROWS, ge=MIN_ROWS)
+
+
+class BoostJob(GrownJob):
+    model: Literal["boost"] = "boost"
+    trees: TreeCount = 1000
+    depth: Depth = 5
+    learning_rate: Share = 0.05
+    column_share: Share = 0.5
+    row_share: Share = 0.8
+    small_gradient: float = Field(0.02, ge=0, le=0.25)
+    l2: float = Field(1, ge=0)
+    max_step: Rate = 1
+    min_weight: float = Field(1, ge=0)
+    patience: int = Field(100, ge=0)
+    side_by_side: int | None = Field(None, ge=1, le=64)
+
+
+class ForestJob(GrownJob):
+    model: Literal["forest"] = "forest"
+    trees: TreeCount = 100
+    depth: Depth = 12
+
+
+class TreeJob(GrownJob):
+    model: Literal["tree"] = "tree"
+    trees: Literal[1] = 1
+    depth: Depth = 8
+    column_share: Share = 1
+
+
+class MergeJob(Job):
+    """From "Exploring the Impact of Data Heterogeneity in Federated Learning for Fraud Detection".
+
+    Local trees leave the sites, and the coordinator merges them.
+    """
+
+    PAPER: ClassVar[Mapping[str, object]] = {"selection": "blind", "rounds": 10, "alert_rule": "majority"}
+
+    bins: Bins = 64
+    rounds: Count = 3
+    depth: Depth
+    min_leaf: int = Field(MIN_ROWS, ge=MIN_ROWS)
+    selection: Literal["validation", "blind"] = "validation"
+
+
+class ForestMergeJob(MergeJob):
+    PAPER: ClassVar[Mapping[str, object]] = {**MergeJob.PAPER, "trees": 100, "vote": True}
+
+    model: Literal["forest-merge"] = "forest-merge"
+    trees: int = Field(50, ge=1, le=1000)
+    depth: Depth = 12
+    vote: bool = False
+
+
+class TreeMergeJob(MergeJob):
+    model: Literal["tree-merge"] = "tree-merge"
+    depth: Depth = 8
+
+
+AnyJob = Annotated[
+    BoostJob | ForestJob | TreeJob | CnnJob | LogisticJob | ForestMergeJob | TreeMergeJob,
+    Field(discriminator="model"),
+]
+JOBS: dict[str, type[AnyJob]] = {
+    job.model_fields["model"].default: job for job in get_args(get_args(AnyJob)[0])
+}
+DEFAULT_MODEL = "boost"
 
 
 def make_job(settings: Mapping[str, object]) -> AnyJob:

@@ -11,5 +11,10 @@ MAX_COLUMNS = 1000
 MAX_ROWS = 2**27
 """In the whole federation. The fixed-point scales of every model are chosen to fit this."""
 
+MAX_TREES = 10_000
+MAX_DEPTH = 40
+MAX_NODES = 2_000_000
+"""In one model."""
+
 MAX_SUM_LENGTH = 2**22
 MAX_MESSAGE_BYTES = 2**27

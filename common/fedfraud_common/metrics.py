@@ -137,6 +137,12 @@ def _ratio(part: float, whole: float) -> float | None:
     return float(part / whole) if whole else None
 
 
+def log_loss(counts: Ints) -> float:
+    """The mean logistic loss of `count_scores`, with each row at the middle of its cell."""
+    margins = cell_margins(counts.shape[1], 0.5)
+    return float((counts * np.logaddexp(0, [margins, -margins])).sum() / counts.sum())
+
+
 def skill(roc_auc: float) -> float:
     """0 for a model that is no better than chance, and 1 for a perfect ranking."""
     return max(0.0, 2 * roc_auc - 1)

@@ -1,17 +1,13 @@
-"""Compiled kernels, and the one thread pool that runs them on all cores.
-
-numba's own `parallel=True` is not safe under threads or after a fork, so kernels are serial and
-release the interpreter lock.
-"""
+"""The one thread pool, which spreads NumPy, torch and compiled kernels over all cores."""
 
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar, cast
+from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-Function = TypeVar("Function", bound=Callable[..., object])
+
 
 _USABLE = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 CORES = max(1, int(os.environ.get("FEDFRAUD_THREADS") or _USABLE or 1))
@@ -24,12 +20,6 @@ def _forget_threads() -> None:
 
 
 os.register_at_fork(after_in_child=_forget_threads)
-
-
-def kernel(function: Function) -> Function:
-    import numba
-
-    return cast(Function, numba.njit(nogil=True, cache=True, error_model="numpy")(function))
 
 
 def each(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

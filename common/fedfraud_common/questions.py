@@ -14,6 +14,7 @@ from fedfraud_common.columns import Kind
 from fedfraud_common.limits import MAX_COLUMNS, MAX_ROWS, MAX_SUM_LENGTH
 from fedfraud_common.metrics import FINE_CELLS
 from fedfraud_common.predictors import AnyPredictor
+from fedfraud_common.predictors.trees import LEAF, Trees
 from fedfraud_common.records import DoublesField, FloatsField, IntsField, Record, require
 from fedfraud_common.schema import Input, Schema
 
@@ -21,6 +22,8 @@ UPDATE_BITS = 32
 GRADIENT_BITS = 30
 HESSIAN_ROOT_BITS = 14
 LOSS_BITS = 24
+ERROR_BITS = 12
+KEY_CELLS = 1024
 
 
 class Fact(Record):
@@ -102,3 +105,69 @@ class NewtonTerms(Question):
     """The logistic loss, its gradient, and the upper triangle of its Hessian."""
 
     coefficients: DoublesField
+
+
+class CountKeys(Question):
+    """Training rows in each of `KEY_CELLS` cells of their content's hash, which shows if rows repeat."""
+
+
+class AddTrees(Fact):
+    """Boosted trees that join the ensemble."""
+
+    trees: Trees
+
+
+class CountBoostedScores(Question):
+    """As `CountScores`, on validation rows, for the ensemble so far."""
+
+
+class Histograms(Question):
+    """For some leaves of growing trees: gradients, Hessians and real rows in each bin of some features."""
+
+    trees: Trees
+    numbers: IntsField
+    """Each tree's place in the model, which seeds its sample of rows."""
+    sampled: bool
+    nodes: IntsField
+    columns: IntsField
+    """A row of features for each of the `nodes`."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        nodes, features = self.nodes, self.trees.feature
+        require(self.numbers.shape == (len(self.trees),), "a number is needed for each tree")
+        require(
+            self.columns.ndim == 2 and self.columns.shape[:1] == nodes.shape, "a row is needed for each node"
+        )
+        require(self.columns.size and self.columns.min() >= 0, "no such feature")
+        require(
+            nodes.min() >= 0 and nodes.max() < len(features) and (features[nodes] == LEAF).all(),
+            "no such leaf",
+        )
+        return self
+
+
+class GrowLocalTrees(Question):
+    """The one question that is not answered by a sum. The reply is `LocalTrees`, if the site allows it."""
+
+    round: int = Field(ge=1)
+    count: int = Field(ge=1, le=1000)
+
+
+class LocalTrees(Record):
+    trees: Trees | None
+    """None from a site with too few rows for one leaf."""
+
+
+class ErrorProducts(Question):
+    """For each pair of trees, the product of their errors: the upper triangle of that matrix."""
+
+    trees: Trees
+    rows: Literal["training", "validation"]
+
+
+class LeafErrors(Question):
+    """For each leaf of the first tree: its rows, then each tree's squared error on those rows."""
+
+    trees: Trees
+    rows: Literal["training", "validation"]

@@ -11,9 +11,10 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from fedfraud_common.arrays import Array, Bytes, Columns, Floats
+from fedfraud_common.arrays import Array, Bytes, Columns, Floats, Ints
 from fedfraud_common.columns import CATEGORY_BITS, Kind
 from fedfraud_common.limits import MAX_COLUMNS
+from fedfraud_common.parallel import chunks
 from fedfraud_common.records import Record, require
 
 MAX_CODES = 255
@@ -21,6 +22,7 @@ MAX_ONE_HOT = 512
 MAX_SCALED = 12.0
 """Scaled numbers stop here, 80,000 spreads from the median, which bounds every fixed-point sum."""
 
+_ROWS_BINNED_AT_ONCE = 2048
 _HOUR, _DAY, _THURSDAY = 3600, 86400, 3
 
 
@@ -73,6 +75,12 @@ class Feature(Input):
         return len(self.buckets) + 1 if self.view == "category" else len(self.edges) + 2
 
     @cached_property
+    def bin_starts(self) -> Floats:
+        """The least value of each bin after bin 0."""
+        starts = np.arange(1, self.width) if self.view == "category" else np.r_[-np.inf, self.edges]
+        return starts.astype(np.float32)
+
+    @cached_property
     def _lookup(self) -> tuple[Array, Floats]:
         buckets = np.array([*self.buckets, 2**CATEGORY_BITS], np.uint32)
         order = np.argsort(buckets)
@@ -108,18 +116,24 @@ class Schema(Record):
         return [feature.coded(feature.read(columns)) for feature in self.features]
 
     @cached_property
-    def _edges(self) -> list[Floats]:
-        return [np.array(feature.edges, np.float32) for feature in self.features]
+    def widths(self) -> Ints:
+        return np.array([feature.width for feature in self.features])
+
+    @cached_property
+    def _edges(self) -> Floats:
+        table = np.full((len(self.features), self.widths.max()), np.nan, np.float32)
+        for row, feature in zip(table, self.features, strict=True):
+            row[: feature.width - 1] = feature.bin_starts
+        return table
 
     def bins(self, values: Sequence[Floats]) -> Bytes:
         """A row for each feature and a column for each record."""
-        bins = np.empty((len(values), len(values[0])), np.uint8)
-        for index, feature in enumerate(self.features):
-            bins[index] = self._bin(index, values[index]) if feature.view != "category" else values[index]
-        return bins
+        from fedfraud_common.binning import find_bins
 
-    def _bin(self, index: int, values: Floats) -> Array:
-        return np.where(np.isnan(values), 0, np.searchsorted(self._edges[index], values, side="right") + 1)
+        bins = np.empty((len(self.features), len(values[0])), np.uint8)
+        for rows in chunks(bins.shape[1], _ROWS_BINNED_AT_ONCE):
+            find_bins(np.array([feature[rows] for feature in values]), self._edges, bins[:, rows])
+        return bins
 
     @cached_property
     def dense_widths(self) -> tuple[int, ...]:
@@ -136,13 +150,12 @@ class Schema(Record):
         """A row for each record: scaled numbers, a flag where gaps are common, and one-hot others."""
         dense = np.zeros((sum(self.dense_widths), len(values[0])), np.float32)
         start = 0
-        for index, (feature, width) in enumerate(zip(self.features, self.dense_widths, strict=True)):
-            column = values[index]
+        for feature, width, column in zip(self.features, self.dense_widths, values, strict=True):
             if feature.view == "number":
                 dense[start] = feature.scaled(column)
                 dense[start + 1 : start + width] = np.isnan(column)
             else:
-                codes = column if feature.view == "category" else self._bin(index, column)
+                codes = np.searchsorted(feature.bin_starts, column, side="right") * ~np.isnan(column)
                 dense[start : start + width] = np.arange(1, width + 1)[:, None] == codes
             start += width
         return np.ascontiguousarray(dense.T)

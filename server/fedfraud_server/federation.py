@@ -95,6 +95,13 @@ class Federation:
 
         return self._persist(add_up)
 
+    def gather(self, question: Question, expected: type[Reply]) -> dict[str, Reply]:
+        """Each site's own, unmasked reply, by name. Sites refuse this unless their policy allows it."""
+        packed = question.pack()
+        return self._persist(
+            lambda: {name: _unpack(expected, name, body) for name, body in sorted(self._ask(packed, None))}
+        )
+
     def deliver(self, model: Model) -> None:
         request = [Close(model=model).pack()]
         self._persist(lambda: list(self._exchange(dict.fromkeys(self.nodes, request), self._job.deadline)))

@@ -51,6 +51,10 @@ class Run:
             self.progress.round(state.rounds, rounds, str(state.history[-1]))
         return state
 
+    @property
+    def judging_rows(self) -> Literal["training", "validation"]:
+        return "validation" if self.totals.validates else "training"
+
     def count_scores(
         self, predictor: AnyPredictor, rows: Literal["training", "validation"], cells: int
     ) -> Ints:

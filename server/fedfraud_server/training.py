@@ -20,14 +20,14 @@ def train(federation: Federation, job_id: str, job: AnyJob, progress: Progress) 
     run = Run(federation, schema, totals, progress)
     trained = ALGORITHMS[job.model](job, run)
 
-    counts = run.count_scores(trained.predictor, "validation" if totals.validates else "training", FINE_CELLS)
+    counts = run.count_scores(trained.predictor, run.judging_rows, FINE_CELLS)
     calibration = Calibration.fit(counts) if totals.validates else None
     if calibration is None:
         progress.warn(
             "Without validation, scores are uncalibrated and the threshold comes from training scores"
         )
     curve = Curve.of_counts(counts)
-    point = curve.within(job.alert_rate) if job.alert_rate else curve.best_f1()
+    point = _alert_point(job, curve)
     thresholds = (calibration or Calibration()).probabilities(cell_margins(FINE_CELLS, 0))
     model = Model(
         job=job,
@@ -58,3 +58,10 @@ def train(federation: Federation, job_id: str, job: AnyJob, progress: Progress) 
         precision_by_recall=curve.precision_by_recall(),
     )
     return Outcome(model, summary)
+
+
+def _alert_point(job: AnyJob, curve: Curve) -> int:
+    """How many of the highest cells of the score grid alert."""
+    if job.alert_rate:
+        return curve.within(job.alert_rate)
+    return FINE_CELLS // 2 - 1 if job.alert_rule == "majority" else curve.best_f1()

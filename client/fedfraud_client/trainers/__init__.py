@@ -6,9 +6,12 @@ from fedfraud_client.rows import Material
 from fedfraud_client.trainers.base import Trainer
 from fedfraud_common.job import Job
 
-__all__ = ["TRAINERS", "Trainer", "trainer_for"]
-
 TRAINERS = {
+    "boost": "boost.BoostTrainer",
+    "forest": "forest.ForestTrainer",
+    "tree": "forest.ForestTrainer",
+    "forest-merge": "local_trees.LocalTreeTrainer",
+    "tree-merge": "local_trees.LocalTreeTrainer",
     "cnn": "cnn.CnnTrainer",
     "logistic": "logistic.LogisticTrainer",
 }

@@ -8,9 +8,9 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from fedfraud_client.trainers.base import Trainer
+from fedfraud_client.trainers.base import Answer, Trainer
 from fedfraud_common import fixed_point
-from fedfraud_common.arrays import Array, Floats, Ints
+from fedfraud_common.arrays import Array, Floats
 from fedfraud_common.errors import Code, SiteError
 from fedfraud_common.metrics import Curve, shown, skill
 from fedfraud_common.questions import UPDATE_BITS, Question, TrainLocally
@@ -40,7 +40,7 @@ class AveragingTrainer(Trainer, ABC):
     @abstractmethod
     def dense_margins(self, parameters: Floats, dense: Floats) -> Array: ...
 
-    def answer(self, question: Question) -> Ints:
+    def answer(self, question: Question) -> Answer:
         if not isinstance(question, TrainLocally):
             return super().answer(question)
         material = self.material

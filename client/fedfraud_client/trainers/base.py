@@ -2,8 +2,10 @@
 
 from fedfraud_client.rows import Material
 from fedfraud_common.arrays import Ints
-from fedfraud_common.questions import Fact, Question
+from fedfraud_common.questions import Fact, LocalTrees, Question
 from fedfraud_common.records import MalformedError
+
+Answer = Ints | LocalTrees
 
 
 class Trainer:
@@ -15,5 +17,5 @@ class Trainer:
     def learn(self, fact: Fact) -> None:
         raise MalformedError(f"{type(fact).__name__} is no fact of this model")
 
-    def answer(self, question: Question) -> Ints:
+    def answer(self, question: Question) -> Answer:
         raise MalformedError(f"{type(question).__name__} is no question of this model")

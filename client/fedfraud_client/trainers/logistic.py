@@ -7,6 +7,7 @@ import numpy as np
 from fedfraud_client.rows import Material
 from fedfraud_client.smote import synthetic_frauds
 from fedfraud_client.trainers.averaging import AveragingTrainer
+from fedfraud_client.trainers.base import Answer
 from fedfraud_common import fixed_point, parallel
 from fedfraud_common.arrays import Array, Doubles, Floats, Ints
 from fedfraud_common.job import LogisticJob
@@ -53,7 +54,7 @@ class LogisticTrainer(AveragingTrainer):
             residuals = sigmoid(self.dense_margins(coefficients, dense)) - labels
             yield np.r_[residuals @ dense, residuals.sum()]
 
-    def answer(self, question: Question) -> Ints:
+    def answer(self, question: Question) -> Answer:
         if not isinstance(question, NewtonTerms):
             return super().answer(question)
         model, size = Logistic(coefficients=question.coefficients), len(question.coefficients)

@@ -6,5 +6,6 @@ from pydantic import Field
 
 from fedfraud_common.predictors.cnn import Cnn
 from fedfraud_common.predictors.logistic import Logistic
+from fedfraud_common.predictors.trees import Trees
 
-AnyPredictor = Annotated[Cnn | Logistic, Field(discriminator="kind")]
+AnyPredictor = Annotated[Cnn | Logistic | Trees, Field(discriminator="kind")]

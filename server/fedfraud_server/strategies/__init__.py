@@ -4,9 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 from fedfraud_server.run import Run, Trained
-from fedfraud_server.strategies import cnn, logistic
+from fedfraud_server.strategies import boost, cnn, forest, forest_merge, logistic, tree_merge
 
 ALGORITHMS: dict[str, Callable[[Any, Run], Trained]] = {
+    "boost": boost.train,
+    "forest": forest.train,
+    "tree": forest.train,
+    "forest-merge": forest_merge.train,
+    "tree-merge": tree_merge.train,
     "cnn": cnn.train,
     "logistic": logistic.train,
 }

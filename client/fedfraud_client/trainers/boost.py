@@ -1,0 +1,64 @@
+"""Rows for `boost`: each row's margin under the ensemble so far, and a sample by gradient."""
+
+import math
+
+import numpy as np
+
+from fedfraud_client.rows import Material
+from fedfraud_client.trainers.base import Answer
+from fedfraud_client.trainers.grown import EVERY_ROW, GrownTrainer
+from fedfraud_client.trainers.histogram_kernels import Sample, sample_gradients
+from fedfraud_common import parallel
+from fedfraud_common.arrays import Doubles, Ints
+from fedfraud_common.job import BoostJob
+from fedfraud_common.metrics import COARSE_CELLS, count_scores
+from fedfraud_common.questions import AddTrees, CountBoostedScores, Fact, Question
+
+_CHUNK_ROWS = 131072
+
+
+class BoostTrainer(GrownTrainer):
+    def __init__(self, job: BoostJob, material: Material) -> None:
+        super().__init__(job, material)
+        self._job = job
+        self._validation_bins = material.schema.bins(material.validation.values)
+        base = math.log(material.federation_frauds / (material.federation_rows - material.federation_frauds))
+        self._margins = np.full(len(self.labels), base)
+        self._validation_margins = np.full(len(material.validation), base)
+        self._trees = 0
+        self._sample: Sample | None = None
+
+    def learn(self, fact: Fact) -> None:
+        if not isinstance(fact, AddTrees):
+            return super().learn(fact)
+        self.material.require_fit(fact.trees)
+        for margins, bins in ((self._margins, self.bins), (self._validation_margins, self._validation_bins)):
+            work = [(margins[rows], bins, rows.start) for rows in parallel.chunks(len(margins), _CHUNK_ROWS)]
+            parallel.each(lambda piece: fact.trees.add_to(*piece), work)
+        self._trees += len(fact.trees)
+        self._sample = None
+        return None
+
+    def answer(self, question: Question) -> Answer:
+        if isinstance(question, CountBoostedScores):
+            return count_scores(self._validation_margins, self.material.validation.labels, COARSE_CELLS)
+        return super().answer(question)
+
+    def sample(self, sampled: bool) -> tuple[Sample, Doubles]:
+        if self._sample is None:
+            self._sample = self._draw(self._job.small_gradient if sampled else 0.0)
+        return self._sample, np.array([self._job.row_share]) if sampled else EVERY_ROW
+
+    def _draw(self, small: float) -> Sample:
+        salt, bits = -2 - self._trees, self.packing.hessian_bits  # Salts from 0 up are the trees' own.
+
+        def draw(rows: slice) -> Ints:
+            kept, *terms = sample_gradients(
+                self._margins[rows], self.labels[rows], self.keys[rows], salt, small, bits
+            )
+            return np.stack([kept + rows.start, *terms])
+
+        pieces = parallel.each(draw, parallel.chunks(len(self.labels), _CHUNK_ROWS) or [slice(0, 0)])
+        kept, gradients, hessians = np.hstack(pieces)
+        bins = self.bins.take(kept, axis=1)
+        return Sample(bins, self.keys[kept], gradients, hessians << self.packing.count_bits, self.real[kept])

@@ -1,0 +1,56 @@
+"""Gradient boosting on summed histograms, with early stopping.
+
+Each tree takes only a small step, so several can grow side by side from the same gradients, each on
+its own rows and columns. That divides the round trips by as many.
+"""
+
+import math
+
+from fedfraud_common.job import BoostJob
+from fedfraud_common.metrics import COARSE_CELLS, Curve, log_loss
+from fedfraud_common.predictors.trees import Trees
+from fedfraud_common.questions import AddTrees, CountBoostedScores
+from fedfraud_server.outcome import Round
+from fedfraud_server.run import Run, State, Trained
+from fedfraud_server.strategies.grower import Grower
+
+_JOINT_STEP = 0.4
+"""The learning rates of the trees that grow side by side add up to at most this."""
+_MOST_SIDE_BY_SIDE = 8
+_TREES_BETWEEN_CHECKS = 8
+
+
+class BoostState(State):
+    grown: tuple[Trees, ...] = ()
+
+
+def train(job: BoostJob, run: Run) -> Trained:
+    grower = Grower(job, run)
+    side_by_side = job.side_by_side or min(_MOST_SIDE_BY_SIDE, max(1, int(_JOINT_STEP / job.learning_rate)))
+    stops_early = run.totals.validates and job.patience > 0
+
+    def advance(state: BoostState) -> BoostState:
+        count, grown = state.rounds, state.grown
+        while count < min(state.rounds + _TREES_BETWEEN_CHECKS, job.trees):
+            trees = grower.grow(count, min(side_by_side, job.trees - count))
+            run.federation.tell(AddTrees(trees=trees))
+            count, grown = count + len(trees), (*grown, trees)
+        history = (*state.history, _validate(run, count))
+        finished = stops_early and count - _best(history) >= job.patience
+        return BoostState(history=history, finished=finished, grown=grown)
+
+    state = run.repeat(advance, BoostState(), job.trees)
+    kept = _best(state.history) if stops_early else state.rounds
+    ensemble = Trees.join(state.grown, base=math.log(run.totals.frauds / run.totals.legitimate))
+    return Trained(ensemble.take(range(kept)), state.history, kept)
+
+
+def _validate(run: Run, trees: int) -> Round:
+    if not run.totals.validates:
+        return Round(number=trees)
+    counts = run.federation.sum(CountBoostedScores(), 2 * COARSE_CELLS).reshape(2, -1)
+    return Round.of(trees, Curve.of_counts(counts), log_loss(counts))
+
+
+def _best(history: tuple[Round, ...]) -> int:
+    return min(history, key=lambda point: point.loss or 0).number

@@ -7,17 +7,19 @@ import numpy as np
 from fedfraud_common.arrays import Array, Columns, Doubles, Ints
 from fedfraud_common.columns import Kind
 from fedfraud_common.errors import FedfraudError
+from fedfraud_common.graph import Graph
 
-PARTITIONS = ("iid", "unequal", "dirichlet", "kmeans", "by:COLUMN")
+PARTITIONS = ("iid", "unequal", "dirichlet", "kmeans", "community", "by:COLUMN")
 _DIRICHLET_CONCENTRATION = 0.5
 _ONE_HOT_CATEGORIES = 20
+_WALK_STEPS = 100
 
 
 def deal(partition: str, columns: Columns, kinds: Mapping[str, Kind], sites: int, seed: int) -> Ints:
-    """Each row's site. `columns` are of labelled rows, and every site gets at least one."""
+    """Each row's site. Every site gets at least one row."""
     (labels,) = (columns[name] for name, kind in kinds.items() if kind is Kind.LABEL)
     if sites > len(labels):
-        raise FedfraudError(f"{len(labels)} labelled rows are too few for {sites} sites")
+        raise FedfraudError(f"{len(labels)} rows are too few for {sites} sites")
     random = np.random.default_rng(seed)
     match partition:
         case "iid":
@@ -26,7 +28,7 @@ def deal(partition: str, columns: Columns, kinds: Mapping[str, Kind], sites: int
             return _in_shares(len(labels), random.lognormal(size=sites), random)
         case "dirichlet":
             owners = np.empty(len(labels), np.int64)
-            for rows in (labels == 0, labels != 0):
+            for rows in labels == np.unique(labels)[:, None]:
                 shares = random.dirichlet(np.full(sites, _DIRICHLET_CONCENTRATION))
                 owners[rows] = _in_shares(int(rows.sum()), shares, random, least=int(rows.mean() >= 0.5))
             return owners
@@ -68,3 +70,26 @@ def _clusters(columns: Columns, kinds: Mapping[str, Kind], sites: int, seed: int
     points = np.stack(axes, axis=1, dtype=np.float32)
     clusters: Ints = KMeans(sites, n_init=1, random_state=seed, copy_x=False).fit_predict(points)
     return clusters
+
+
+def communities(graph: Graph, sites: int, seed: int) -> Ints:
+    """Sites of equal size with few edges between them, by cutting the graph in two again and again."""
+    if sites == 1 or graph.nodes == 0:
+        return np.zeros(graph.nodes, np.int64)
+    order, lower = np.argsort(_slowest_mode(graph, seed), kind="stable"), sites // 2
+    first, second = np.split(order, [graph.nodes * lower // sites])
+    owners = np.empty(graph.nodes, np.int64)
+    owners[first] = communities(graph.among(first), lower, seed)
+    owners[second] = lower + communities(graph.among(second), sites - lower, seed)
+    return owners
+
+
+def _slowest_mode(graph: Graph, seed: int) -> Doubles:
+    """Noise, after a lazy random walk has smoothed it: neighbours in a community end up alike."""
+    values, degrees = np.random.default_rng(seed).normal(size=graph.nodes), graph.degrees
+    for _ in range(_WALK_STEPS):
+        sums = np.diff(np.r_[0, values[graph.neighbours].cumsum()][graph.starts])
+        values = values + sums / (degrees + 1)
+        values -= np.average(values, weights=degrees + 1)
+        values /= np.abs(values).max() or 1
+    return values

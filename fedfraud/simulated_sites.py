@@ -5,20 +5,25 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import get_args
 
+from flwr.serverapp.strategy import Strategy
+
 from fedfraud_client.app import client_app
 from fedfraud_client.audit import Entry
 from fedfraud_client.gate import Gate
 from fedfraud_client.policy import Permission, Policy
 from fedfraud_common import flower, identity
-from fedfraud_common.arrays import Array, Columns
-from fedfraud_common.columns import Kind, column_key
+from fedfraud_common.arrays import Columns, Ints
+from fedfraud_common.columns import BINARY, Kind, Labelling, column_key
+from fedfraud_common.errors import Code, SiteError
+from fedfraud_common.graph import Graph
 from fedfraud_common.job import AnyJob
 from fedfraud_common.model import Model
 from fedfraud_common.roster import Roster
-from fedfraud_server.app import Task, run_task
+from fedfraud_server.app import run_task
 from fedfraud_server.grids.in_process import InProcessGrid
 from fedfraud_server.outcome import Outcome
 from fedfraud_server.progress import Progress
+from fedfraud_server.training import Task
 
 logging.getLogger("fedfraud").addHandler(logging.NullHandler())
 
@@ -29,7 +34,17 @@ class Share:
 
     columns: Columns
     kinds: Mapping[str, Kind]
-    rows: Array
+    rows: Ints
+    whole_graph: Graph | None = None
+
+    @property
+    def has_edges(self) -> bool:
+        return self.whole_graph is not None
+
+    def graph(self, id_column: str = "") -> Graph:
+        if self.whole_graph is None:
+            raise SiteError(Code.NO_EDGES, "this model needs --edges")
+        return self.whole_graph.among(self.rows)
 
     def find(self, name: str) -> str | None:
         return (
@@ -41,7 +56,7 @@ class Share:
     def kind(self, name: str) -> Kind:
         return self.kinds[name]
 
-    def read(self, kinds: Mapping[str, Kind], positive: str | None = None) -> Columns:
+    def read(self, kinds: Mapping[str, Kind], labelling: Labelling = BINARY) -> Columns:
         return {name: self.columns[name][self.rows] for name in kinds}
 
 
@@ -72,9 +87,11 @@ class SimulatedSite:
         """The simulation's one copy of the model is the coordinator's."""
 
 
-def train_in_process(job: AnyJob, shares: Mapping[str, Share], progress: Progress) -> Outcome:
+def train_in_process(
+    job: AnyJob, shares: Mapping[str, Share], progress: Progress, strategy: Strategy | None = None
+) -> Outcome:
     sites = [SimulatedSite(name, share) for name, share in shares.items()]
     roster = Roster(keys={site.name: identity.public_text(site.key) for site in sites})
     gates = {flower.node_id(site.name): Gate(site) for site in sites}
     with InProcessGrid(client_app(lambda context: gates[context.node_id]), gates) as grid:
-        return run_task(grid, Task("simulation", job, roster, progress))
+        return run_task(grid, Task("simulation", job, roster, progress, strategy=strategy))

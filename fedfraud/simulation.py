@@ -1,33 +1,35 @@
 """A whole federation on one machine, from one table."""
 
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
+from flwr.serverapp.strategy import Strategy
 
-from fedfraud import partitions
+from fedfraud import partitions, trials
 from fedfraud.detector import Detector
 from fedfraud.report import publish
 from fedfraud.simulated_sites import Share, train_in_process
+from fedfraud.trials import Trial
 from fedfraud_client.data.parts import Data
 from fedfraud_client.data.screening import screen
-from fedfraud_client.data.source import Reading, open_table
+from fedfraud_client.data.source import Reading, SiteData, open_table
 from fedfraud_client.data.table import Table
 from fedfraud_common import files
-from fedfraud_common.arrays import Columns, Ints
 from fedfraud_common.columns import Kind, column_key
 from fedfraud_common.errors import FedfraudError
-from fedfraud_common.job import AnyJob, Job, make_job
+from fedfraud_common.graph import Graph
+from fedfraud_common.job import AnyJob, GraphJob, Job, NeuralJob, make_job
 from fedfraud_common.limits import MAX_SITES
-from fedfraud_common.metrics import Curve, Metrics
+from fedfraud_common.metrics import Metrics
 from fedfraud_server.agreement import agree_columns
 from fedfraud_server.outcome import Comparison, Outcome, Summary
 from fedfraud_server.progress import Event, Progress
 
 DEFAULT_SITES = 5
-_HELD_OUT = 0.2
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ def simulate(
     *,
     sites: int | None = None,
     partition: str = "iid",
+    edges: Data | None = None,
     test: Data | None = None,
     compare: bool = False,
     job: str | os.PathLike[str] | None = None,
@@ -53,47 +56,68 @@ def simulate(
     """Deal `data` out to sites and train them together, with real masks.
 
     `settings` are job keys, such as `model` and `seed`, which override those in the file `job`; or
-    `query`, `encoding`, `decimal` and `date_order`, which say how to read `data` and `test`. `compare`
-    also trains each site alone and all rows pooled; without `test` it holds a fifth of the rows out.
+    `query`, `encoding`, `decimal` and `date_order`, which say how to read `data` and `test`. `strategy`
+    may be a Flower strategy. With `edges`, `test` holds the ids and labels of nodes of `data`.
+    `compare` also trains each site alone and all rows pooled; without `test` it holds a fifth out.
     """
     reading = Reading.from_settings(
         {key: settings.pop(key) for key in Reading.model_fields if key in settings}, "data"
     )
-    the_job = make_job(
-        (files.read_toml(Path(job)) if job else {}) | settings | ({"label": label} if label else {})
+    strategy = (
+        cast(Strategy, settings.pop("strategy")) if isinstance(settings.get("strategy"), Strategy) else None
     )
-    if sites is not None and not 1 <= sites <= MAX_SITES:
-        raise FedfraudError(f"a federation has 1 to {MAX_SITES} sites, not {sites}")
+    defaults = {} if edges is None else {"model": "graph-boost"}
+    the_job = make_job(
+        defaults
+        | (files.read_toml(Path(job)) if job else {})
+        | settings
+        | ({"label": label} if label else {})
+    )
+    _check_request(the_job, sites, edges is not None, strategy)
     if out is not None:
         files.require_folder(Path(out))
-    progress = Progress(on_progress)
-    table = open_table(data, reading)
-    kinds = _choose_columns(table, the_job, progress)
-    columns = table.read(kinds, the_job.positive)
-    rows = np.flatnonzero(columns[the_job.label] >= 0)
-
-    test_columns = None
+    progress, source = Progress(on_progress), SiteData(data, edges, reading)
+    everything = _read(source, the_job, progress)
+    trial = None
     if test is not None:
-        features = {name: kind for name, kind in kinds.items() if kind is not Kind.IDENTITY}
-        test_columns = open_table(test, reading).read(features, the_job.positive)
+        everything, trial = trials.from_table(everything, source.table, open_table(test, reading), the_job)
     elif compare:
-        rows, held_out = _hold_out(rows, columns, the_job)
-        test_columns = Share(columns, kinds, held_out).read(kinds)
+        everything, trial = trials.held_out(everything, the_job)
 
-    shares = _deal(table, Share(columns, kinds, rows), partition, sites, the_job.seed)
-    outcome = train_in_process(the_job, shares, progress)
+    shares = _deal(source.table, everything, partition, sites, the_job.seed)
+    if everything.whole_graph:
+        _report_dropped(everything.whole_graph, shares, progress)
+    outcome = train_in_process(the_job, shares, progress, strategy)
     summary = outcome.summary
-    if test_columns is not None:
-        metrics, curve = _test(outcome, test_columns)
+    if trial is not None:
+        metrics, curve = trial.measure(outcome.model, shares.values())
         summary = summary.model_copy(
             update={"test": metrics, "precision_by_recall": curve.precision_by_recall()}
         )
         if compare:
-            comparison = _compare(the_job, Share(columns, kinds, rows), shares, test_columns, progress)
+            comparison = _compare(the_job, everything, shares, trial, progress)
             summary = summary.model_copy(update={"comparison": comparison})
     if out is not None:
         publish(Outcome(outcome.model, summary), Path(out))
     return Simulation(Detector(outcome.model), summary)
+
+
+def _check_request(job: Job, sites: int | None, has_edges: bool, strategy: Strategy | None) -> None:
+    if sites is not None and not 1 <= sites <= MAX_SITES:
+        raise FedfraudError(f"a federation has 1 to {MAX_SITES} sites, not {sites}")
+    if has_edges != isinstance(job, GraphJob):
+        raise FedfraudError(f"{job.model} {'does not use' if has_edges else 'needs'} --edges")
+    if strategy and not isinstance(job, NeuralJob):
+        raise FedfraudError(f"{job.model} is not a neural model, so it takes no Flower strategy")
+
+
+def _read(source: SiteData, job: Job, progress: Progress) -> Share:
+    """The rows to deal out: all nodes of a graph, and otherwise those with a label."""
+    kinds = _choose_columns(source.table, job, progress)
+    columns = source.read(kinds, job.labelling)
+    if isinstance(job, GraphJob):
+        return Share(columns, kinds, np.arange(len(columns[job.label])), source.graph(job.id))
+    return Share(columns, kinds, np.flatnonzero(columns[job.label] >= 0))
 
 
 def _choose_columns(table: Table, job: Job, progress: Progress) -> dict[str, Kind]:
@@ -113,25 +137,21 @@ def _choose_columns(table: Table, job: Job, progress: Progress) -> dict[str, Kin
     return agree_columns(job, {table.origin: listed}) | ({job.entity: Kind.IDENTITY} if job.entity else {})
 
 
-def _hold_out(rows: Ints, columns: Columns, job: Job) -> tuple[Ints, Ints]:
-    """The latest rows if the job has a `time`, and else a stratified sample."""
-    if job.time:
-        held = np.zeros(len(rows), bool)
-        held[np.argsort(np.nan_to_num(columns[job.time][rows]))[round(len(rows) * (1 - _HELD_OUT)) :]] = True
-        return rows[~held], rows[held]
-    shuffled = np.random.default_rng(job.seed).permutation(rows)
-    held_out = shuffled[np.argsort(columns[job.label][shuffled], kind="stable")][:: round(1 / _HELD_OUT)]
-    return np.setdiff1d(rows, held_out), np.sort(held_out)
-
-
 def _deal(table: Table, everything: Share, partition: str, sites: int | None, seed: int) -> dict[str, Share]:
     if partition.startswith("by:"):
         (values,) = table.read({partition.removeprefix("by:"): Kind.IDENTITY}).values()
         owners = partitions.by_value(values[everything.rows], sites)
+    elif partition == "community":
+        if everything.whole_graph is None:
+            raise FedfraudError("the community partition needs --edges")
+        owners = partitions.communities(everything.whole_graph, sites or DEFAULT_SITES, seed)
     else:
-        columns = everything.read(everything.kinds if partition == "kmeans" else _only_label(everything))
-        kinds = {name: everything.kinds[name] for name in columns}
-        owners = partitions.deal(partition, columns, kinds, sites or DEFAULT_SITES, seed)
+        kinds = {
+            name: kind
+            for name, kind in everything.kinds.items()
+            if partition == "kmeans" or kind is Kind.LABEL
+        }
+        owners = partitions.deal(partition, everything.read(kinds), kinds, sites or DEFAULT_SITES, seed)
     present = np.unique(owners)
     if len(present) > MAX_SITES:
         raise FedfraudError(
@@ -139,35 +159,32 @@ def _deal(table: Table, everything: Share, partition: str, sites: int | None, se
         )
     digits = len(str(len(present)))
     return {
-        f"site-{number:0{digits}}": Share(
-            everything.columns, everything.kinds, everything.rows[owners == owner]
-        )
+        f"site-{number:0{digits}}": replace(everything, rows=everything.rows[owners == owner])
         for number, owner in enumerate(present, 1)
     }
 
 
-def _only_label(share: Share) -> dict[str, Kind]:
-    return {name: kind for name, kind in share.kinds.items() if kind is Kind.LABEL}
-
-
-def _test(outcome: Outcome, columns: Columns) -> tuple[Metrics, Curve]:
-    labels = columns[outcome.model.job.label]
-    scores = outcome.model.scores(columns)[labels >= 0]
-    curve = Curve.of_scores(scores, labels[labels >= 0])
-    return curve.metrics(int((scores >= outcome.model.threshold).sum())), curve
+def _report_dropped(graph: Graph, shares: dict[str, Share], progress: Progress) -> None:
+    owners = np.empty(graph.nodes, np.int16)
+    for number, share in enumerate(shares.values()):
+        owners[share.rows] = number
+    between = int((owners.repeat(graph.degrees) != owners[graph.neighbours]).sum()) // 2
+    progress.note(f"Dropped {between:,} of {graph.edges:,} edges, which run between sites")
+    if graph.outside_edges:
+        progress.note(f"Dropped {graph.outside_edges:,} edges with an end outside the node table")
 
 
 def _compare(
-    job: AnyJob, everything: Share, shares: dict[str, Share], test: Columns, progress: Progress
+    job: AnyJob, everything: Share, shares: dict[str, Share], trial: Trial, progress: Progress
 ) -> Comparison:
-    def on_its_own(name: str, share: Share) -> Metrics:
+    def on_its_own(name: str, share: Share, graphs: Iterable[Share]) -> Metrics:
         progress.note(f"Training {name} for comparison")
-        return _test(train_in_process(job, {name: share}, Progress()), test)[0]
+        return trial.measure(train_in_process(job, {name: share}, Progress()).model, graphs)[0]
 
     alone: dict[str, Metrics | None] = {}
     for name, share in shares.items():
         try:
-            alone[name] = on_its_own(name, share)
+            alone[name] = on_its_own(name, share, shares.values())
         except FedfraudError:  # It has one class only, or too few rows.
             alone[name] = None
-    return Comparison(pooled=on_its_own("pooled", everything), alone=alone)
+    return Comparison(pooled=on_its_own("pooled", everything, [everything]), alone=alone)

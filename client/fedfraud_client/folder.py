@@ -9,8 +9,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 
 from fedfraud_client.audit import AuditLog, Entry
-from fedfraud_client.data.source import Reading, open_table
-from fedfraud_client.data.table import Table
+from fedfraud_client.data.source import Reading, SiteData
 from fedfraud_client.policy import Policy
 from fedfraud_common import files, identity
 from fedfraud_common.errors import Code, FedfraudError, SiteError
@@ -39,6 +38,7 @@ class SiteSettings(Policy, Reading):
     name: SiteName
     data: str
     """A file, a folder or a pattern. A relative one starts at the site's folder."""
+    edges: str | None = None
 
 
 class SiteFolder:
@@ -74,9 +74,10 @@ class SiteFolder:
         except FedfraudError as error:
             raise SiteError(Code.BAD_SETTINGS, str(error)) from error
 
-    def records(self) -> Table:
+    def records(self) -> SiteData:
         settings = self.policy()
-        return open_table(self.path / Path(settings.data).expanduser(), settings)
+        edges = self.path / Path(settings.edges).expanduser() if settings.edges else None
+        return SiteData(self.path / Path(settings.data).expanduser(), edges, settings)
 
     def join(self, kit_path: Path) -> Kit:
         kit = Kit.load_toml(kit_path)

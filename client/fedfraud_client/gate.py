@@ -2,12 +2,12 @@
 
 Every request comes in through `Gate.answer`, and what that returns is all that goes out:
 
-    an offer       the names and kinds of the listed columns, and a signed public key
+    an offer       the names and kinds of the listed columns, whether there are edges, and a signed public key
     a masked sum   int64s that mean nothing until a whole cohort's are added up
-    local trees    only if the site's policy allows them
     nothing        an acknowledgement
     an error       a fixed code, and perhaps the name of a listed column
 
+Local trees and unmasked updates go out only if the policy allows them by name.
 The reply is in the audit log before it is returned.
 """
 
@@ -28,13 +28,13 @@ from fedfraud_common import identity
 from fedfraud_common.errors import Code, SiteError
 from fedfraud_common.masking import digest
 from fedfraud_common.protocol import Close, Link, Offer, Open, Request, Step
-from fedfraud_common.questions import Fact, LocalTrees, Question, UseColumns
+from fedfraud_common.questions import Fact, LocalTrees, LocalUpdate, Question, UseColumns
 from fedfraud_common.records import MalformedError, Record
 
 
 @dataclass(frozen=True)
 class Reply:
-    kind: Literal["offer", "masked sum", "local trees", "nothing"]
+    kind: Literal["offer", "masked sum", "local trees", "unmasked update", "nothing"]
     body: bytes = b""
 
 
@@ -132,7 +132,7 @@ class Gate:
         epoch = Epoch(site.name, site.key, roster, opening_digest)
         workspace = Workspace(site.name, opening.job, len(roster.keys), records, site.log)
         self._job = _Job(opening, policy, epoch, workspace)
-        return Reply("offer", Offer(columns=columns, key=epoch.key).pack())
+        return Reply("offer", Offer(columns=columns, has_edges=records.has_edges, key=epoch.key).pack())
 
     def _step(self, step: Step, request: _Request) -> Reply:
         job = self._current()
@@ -152,8 +152,11 @@ class Gate:
         request.records.append(question := Question.unpack(request.parts[-1]))
         answer = job.workspace.answer(question)
         if isinstance(answer, LocalTrees):
-            job.policy.check_local_trees()
+            job.policy.require("local-trees")
             return Reply("local trees", answer.pack())
+        if isinstance(answer, LocalUpdate):
+            job.policy.require("unmasked-updates")
+            return Reply("unmasked update", answer.pack())
 
         # Masks cancel only among sites that heard the same step, cohort, facts and question.
         occasion = digest(request.digests[0], job.facts, request.digests[-1])

@@ -1,18 +1,19 @@
 """A site's parsed rows before there is a schema: their split, and the counts that the schema comes from."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from fedfraud_client import row_keys
-from fedfraud_client.rows import Rows
+from fedfraud_client.rows import Nodes, Rows
 from fedfraud_client.site import Records
-from fedfraud_common import cells, parallel
-from fedfraud_common.arrays import Array, Bools, Hashes, Ints, Keys
+from fedfraud_common import cells, parallel, row_keys
+from fedfraud_common.arrays import Bools, Hashes, Ints, Keys
 from fedfraud_common.columns import Kind, column_key
 from fedfraud_common.errors import Code, SiteError
-from fedfraud_common.job import Job
+from fedfraud_common.job import AgnnJob, GraphJob, Job
 from fedfraud_common.questions import CountCells, SplitRows
 from fedfraud_common.records import MalformedError
-from fedfraud_common.schema import Input, Schema
+from fedfraud_common.schema import DEGREE, Input, Schema
 
 
 class LabelledColumns:
@@ -26,10 +27,12 @@ class LabelledColumns:
                 raise SiteError(Code.MISSING_ENTITY, f"the data has no column {job.entity!r}")
             wanted[job.entity] = Kind.IDENTITY
         self._job = job
-        self._columns = dict(records.read(wanted, job.positive))
+        self._columns = dict(records.read(wanted, job.labelling))
+        self._graph = records.graph(job.id) if isinstance(job, GraphJob) else None
         self._entities: Hashes | None = self._columns.pop(job.entity) if job.entity else None
         self._kinds = {name: kind for name, kind in kinds.items() if name != job.entity}
-        self.labels = self._columns[job.label]
+        self._classes = self._columns[job.label]
+        self.labels = np.where(self._classes > 1, np.int8(0), self._classes)
         if (self.labels < 0).all():
             raise SiteError(Code.NO_ROWS, f"every label in column {job.label!r} is blank")
         ordered = (self._columns[name] for name in sorted(self._kinds, key=column_key))
@@ -59,20 +62,37 @@ class LabelledColumns:
             tuple(np.bincount(self.labels[rows], minlength=2) for rows in (self.training, self.validation))
         ]
 
+    def count_edges(self) -> Ints:
+        if self._graph is None:
+            raise MalformedError("the job has no graph")
+        return np.array([self._graph.nodes, self._graph.edges, self._graph.outside_edges])
+
     def count_cells(self, question: CountCells) -> Ints:
+        self._prepare(question.inputs)
+
         def count(asked: tuple[Input, Ints]) -> Ints:
             return cells.count_subcells(self._sorted_keys(asked[0]), asked[1], question.bits, question.finer)
 
         return np.concatenate(parallel.each(count, zip(question.inputs, question.starts, strict=True)))
 
-    def _read(self, source: Input) -> Array:
-        if self._kinds.get(source.column) is not source.kind:
-            raise MalformedError(f"{source.name!r} is not among the job's columns")
-        return source.read(self._columns)
+    def _prepare(self, inputs: Sequence[Input]) -> None:
+        """Check that the inputs look only at the job's columns, and derive those that look at the graph."""
+        for source in inputs:
+            kind = (
+                Kind.NUMBER if source.around and source.column == DEGREE else self._kinds.get(source.column)
+            )
+            if kind is not source.kind or (source.around and self._graph is None):
+                raise MalformedError(f"{source.name!r} is not among the job's columns")
+        if self._graph and (
+            lacking := [each for each in inputs if each.around and each.name not in self._columns]
+        ):
+            from fedfraud_common.neighbourhoods import neighbourhood_columns
+
+            self._columns |= neighbourhood_columns(lacking, self._columns, self._graph)
 
     def _sorted_keys(self, source: Input) -> Keys:
         if source not in self._sorted:
-            values = self._read(source)[self.training]
+            values = source.read(self._columns)[self.training]
             if source.view == "category":
                 keys = cells.category_keys(self._once_per_entity(values))
             else:
@@ -88,18 +108,24 @@ class LabelledColumns:
         _, first = np.unique(self._entities[self.training] + buckets, return_index=True)
         return buckets[first]
 
-    def encode(self, schema: Schema) -> tuple[Rows, Rows]:
+    def encode(self, schema: Schema) -> tuple[Rows, Rows, Nodes | None]:
         """The training and validation rows. This uses the columns up, so that they are not held twice."""
         self._sorted.clear()
-        last_use = {feature.column: feature for feature in schema.features}
+        self._prepare(schema.features)
+        nodes = None
+        if self._graph and isinstance(self._job, AgnnJob):
+            places = np.flatnonzero(self.training), np.flatnonzero(self.validation)
+            nodes = Nodes(self._graph, schema.values(self._columns), self._classes, *places)
+        last_use = {feature.source: feature for feature in schema.features}
         training, validation = [], []
         for feature in schema.features:
-            values = feature.coded(self._read(feature))
+            values = feature.coded(feature.read(self._columns))
             training.append(values[self.training])
             validation.append(values[self.validation])
-            if last_use[feature.column] is feature:
-                del self._columns[feature.column]
+            if last_use[feature.source] is feature:
+                del self._columns[feature.source]
         return (
             Rows(training, self.labels[self.training], self._keys[self.training]),
             Rows(validation, self.labels[self.validation], self._keys[self.validation]),
+            nodes,
         )

@@ -6,12 +6,13 @@ from pydantic import Field
 
 from fedfraud_common.columns import column_key
 from fedfraud_common.errors import Code, SiteError
-from fedfraud_common.job import JOBS, Job, MergeJob, Names
+from fedfraud_common.job import JOBS, AveragingJob, Job, MergeJob, Names
 from fedfraud_common.limits import MIN_COHORT
 from fedfraud_common.records import Record
 from fedfraud_common.roster import Roster
 
 Permission = Literal["local-trees", "unmasked-updates"]
+_REFUSALS = {"local-trees": Code.LOCAL_TREES_NOT_ALLOWED, "unmasked-updates": Code.UNMASKED_NOT_ALLOWED}
 
 
 class Policy(Record):
@@ -29,14 +30,14 @@ class Policy(Record):
         if job.model not in self.models:
             raise SiteError(Code.MODEL_NOT_ALLOWED, f"site.toml does not list {job.model!r} under `models`")
         if isinstance(job, MergeJob):
-            self.check_local_trees()
+            self.require("local-trees")
+        if isinstance(job, AveragingJob) and job.strategy == "fedmedian":
+            self.require("unmasked-updates")
         self._check_size(len(roster.keys))
 
-    def check_local_trees(self) -> None:
-        if "local-trees" not in self.allow:
-            raise SiteError(
-                Code.LOCAL_TREES_NOT_ALLOWED, 'site.toml does not list "local-trees" under `allow`'
-            )
+    def require(self, permission: Permission) -> None:
+        if permission not in self.allow:
+            raise SiteError(_REFUSALS[permission], f'site.toml does not list "{permission}" under `allow`')
 
     def check_columns(self, columns: list[str]) -> None:
         listed = set(map(column_key, self.columns))
@@ -56,5 +57,5 @@ class Policy(Record):
             raise SiteError(
                 Code.COHORT_TOO_SMALL, f"a sum over {sites} sites; `min_cohort` is {self.min_cohort}"
             )
-        if sites == 1 and "unmasked-updates" not in self.allow:
-            raise SiteError(Code.COHORT_TOO_SMALL, "a sum over one site has no mask; see `allow`")
+        if sites == 1:  # Nobody else's mask would cover it.
+            self.require("unmasked-updates")

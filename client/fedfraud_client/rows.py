@@ -2,13 +2,14 @@
 
 import logging
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
-from fedfraud_common.arrays import Array, Floats, Hashes
+from fedfraud_common.arrays import Array, Floats, Hashes, Ints
+from fedfraud_common.graph import Graph
 from fedfraud_common.masking import digest
 from fedfraud_common.predictors.base import Predictor
+from fedfraud_common.questions import RowSet
 from fedfraud_common.records import MalformedError
 from fedfraud_common.schema import Schema
 
@@ -35,6 +36,17 @@ class Rows:
 
 
 @dataclass(frozen=True)
+class Nodes:
+    """All of a site's rows, labelled or not, as a graph."""
+
+    graph: Graph
+    values: list[Floats]
+    classes: Array
+    training: Ints
+    validation: Ints
+
+
+@dataclass(frozen=True)
 class Material:
     """Everything that a site trains from."""
 
@@ -43,12 +55,13 @@ class Material:
     schema: Schema
     training: Rows
     validation: Rows
+    nodes: Nodes | None
     seed: int
     federation_rows: int
     federation_frauds: int
     log: logging.Logger
 
-    def rows(self, which: Literal["training", "validation"]) -> Rows:
+    def rows(self, which: RowSet) -> Rows:
         return self.training if which == "training" else self.validation
 
     def require_fit(self, predictor: Predictor) -> None:

@@ -7,20 +7,26 @@ from typing import Protocol
 from fedfraud_client.audit import Entry
 from fedfraud_client.policy import Policy
 from fedfraud_common.arrays import Columns
-from fedfraud_common.columns import Kind
+from fedfraud_common.columns import BINARY, Kind, Labelling
+from fedfraud_common.graph import Graph
 from fedfraud_common.identity import PrivateKey
 from fedfraud_common.model import Model
 from fedfraud_common.roster import Roster
 
 
 class Records(Protocol):
-    """A site's own data. `data.table.Table` is one."""
+    """A site's own data. `data.source.SiteData` is one."""
+
+    @property
+    def has_edges(self) -> bool: ...
+
+    def graph(self, id_column: str) -> Graph: ...
 
     def find(self, name: str) -> str | None: ...
 
     def kind(self, name: str) -> Kind: ...
 
-    def read(self, kinds: Mapping[str, Kind], positive: str | None = None) -> Columns: ...
+    def read(self, kinds: Mapping[str, Kind], labelling: Labelling = BINARY) -> Columns: ...
 
 
 class Site(Protocol):

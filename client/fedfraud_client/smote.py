@@ -8,9 +8,9 @@ import math
 
 import numpy as np
 
-from fedfraud_client.row_keys import content_keys
 from fedfraud_client.rows import Material, Rows
 from fedfraud_common.arrays import Floats
+from fedfraud_common.row_keys import content_keys
 from fedfraud_common.schema import Feature
 
 _NEIGHBOURS = 5

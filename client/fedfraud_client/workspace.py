@@ -19,6 +19,7 @@ from fedfraud_common.metrics import FINE_CELLS, Curve, count_scores, shown
 from fedfraud_common.questions import (
     CountBins,
     CountCells,
+    CountEdges,
     CountRows,
     CountScores,
     Fact,
@@ -50,13 +51,14 @@ class Workspace:
             case LabelledColumns() as columns, SplitRows():
                 columns.split(fact)
             case LabelledColumns() as columns, UseSchema():
-                training, validation = columns.encode(fact.agreed)
+                training, validation, nodes = columns.encode(fact.agreed)
                 material = Material(
                     self._site,
                     self._sites,
                     fact.agreed,
                     training,
                     validation,
+                    nodes,
                     self._job.seed,
                     fact.rows,
                     fact.frauds,
@@ -75,18 +77,20 @@ class Workspace:
                 return columns.count_rows()
             case LabelledColumns() as columns, CountCells():
                 return columns.count_cells(question)
+            case LabelledColumns() as columns, CountEdges():
+                return columns.count_edges()
             case Trainer() as trainer, CountBins():
                 return _count_bins(trainer.material)
             case Trainer() as trainer, CountScores():
-                return self._count_scores(trainer.material, question)
+                return self._count_scores(trainer, question)
             case Trainer() as trainer, _:
                 return trainer.answer(question)
         raise MalformedError(f"{type(question).__name__} is out of turn")
 
-    def _count_scores(self, material: Material, question: CountScores) -> Ints:
-        rows = material.rows(question.rows)
-        material.require_fit(question.predictor)
-        margins = question.predictor.margins(material.schema, rows.values)
+    def _count_scores(self, trainer: Trainer, question: CountScores) -> Ints:
+        rows = trainer.material.rows(question.rows)
+        trainer.material.require_fit(question.predictor)
+        margins = trainer.margins(question.predictor, question.rows)
         counts = count_scores(margins, rows.labels, question.cells)
         if question.cells == FINE_CELLS:
             own = Curve.of_counts(counts)
@@ -131,5 +135,5 @@ def _gross_difference(feature: Feature, values: Floats) -> str | None:
     low, median, high = np.quantile(present, [0.25, 0.5, 0.75])
     own, pooled = max(abs(low), abs(high)), abs(feature.center) + feature.scale
     if feature.view == "number" and high > low and not 1 / _GROSS_FACTOR < own / pooled < _GROSS_FACTOR:
-        return f"its median is {median:.4g} here and {feature.center:.4g} in the federation. Is the unit the same?"
+        return f"its median is {median:.4g} here and {feature.center:.4g} overall. Is the unit the same?"
     return None

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from dataclasses import dataclass
 from enum import StrEnum
 
 import mmh3
@@ -16,13 +17,13 @@ class Kind(StrEnum):
     CATEGORY = "category"  # uint32 hash buckets
     TIME = "time"  # float64 seconds since 1970 on the clock as written; NaN is a gap
     EMPTY = "empty"  # no value to tell by, so it agrees with any kind
-    LABEL = "label"  # int8: 1 fraud, 0 legitimate, -1 blank
+    LABEL = "label"  # int8: 1 fraud, -1 blank, and legitimate 0 or a further class
     IDENTITY = "identity"  # uint64 hashes that never leave the site; 0 is a gap
 
 
 def column_key(name: str) -> str:
-    """Names match whatever their case or spacing: `Card Type`, `card_type` and `CardType` are one."""
-    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name)).casefold()
+    """Names match whatever their case or spacing: `Card Type` and ` card_type` are one."""
+    return "_".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
 _WHOLE_NUMBER = re.compile(r"(-?)0*(\d+)(?:[.,]0+)?")
@@ -39,3 +40,17 @@ def plain_text(value: str | None) -> str:
 
 def category_bucket(value: str | None) -> int:
     return mmh3.hash(plain_text(value), signed=False) % 2**CATEGORY_BITS
+
+
+@dataclass(frozen=True)
+class Labelling:
+    """How a label column is read. Class 1 is always fraud."""
+
+    positive: str | None = None
+    names: tuple[str, ...] = ()
+    """If given, the only labels there are, by class."""
+    numbered: bool = False
+    """Whether 2, 3, ... are further classes."""
+
+
+BINARY = Labelling()

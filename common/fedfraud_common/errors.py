@@ -26,6 +26,9 @@ class Code(IntEnum):
     AMBIGUOUS = 18
     UNKNOWN_LABEL = 19
     BAD_SETTINGS = 20
+    NO_EDGES = 21
+    BAD_NODE_IDS = 22
+    DATA_CHANGED = 23
 
     UNLISTED_COLUMN = 30
     MODEL_NOT_ALLOWED = 31
@@ -35,6 +38,7 @@ class Code(IntEnum):
     FORGED_KEY = 35
     STEP_REUSED = 36
     LOCAL_TREES_NOT_ALLOWED = 37
+    UNMASKED_NOT_ALLOWED = 38
 
     DIVERGED = 50
     OUT_OF_RANGE = 51
@@ -56,6 +60,11 @@ EXPLANATIONS = {
     Code.AMBIGUOUS: "has numbers or dates that can be read in two ways",
     Code.UNKNOWN_LABEL: "has labels other than 0/1, true/false or yes/no; set the job's `positive`",
     Code.BAD_SETTINGS: "has a mistake in its site.toml",
+    Code.NO_EDGES: "has no edge file with `source` and `target`, which this model needs",
+    Code.BAD_NODE_IDS: "lacks the job's `id` column, repeats an id, or has edges that match none of its ids",
+    Code.DATA_CHANGED: "has other data than when this job began; submit the job again",
+    Code.UNMASKED_NOT_ALLOWED: "does not let unmasked updates out. It can allow that with "
+    "`client init --allow unmasked-updates` or `allow` in its site.toml",
     Code.UNLISTED_COLUMN: "was asked about a column that its site.toml does not list",
     Code.MODEL_NOT_ALLOWED: "does not allow this model (`models` in its site.toml)",
     Code.COHORT_TOO_SMALL: "takes part only in sums over more sites (`min_cohort` in its site.toml)",

@@ -7,6 +7,7 @@ from flwr.app import ConfigRecord, Message, MessageType, Metadata, RecordDict
 from flwr.common.serde import message_from_proto, message_to_proto
 from flwr.proto.message_pb2 import Message as ProtoMessage
 from flwr.supercore.run import Run as Run
+from flwr.supercore.task_identity import TaskIdentity
 
 from fedfraud_common.masking import digest
 from fedfraud_common.records import MalformedError
@@ -51,6 +52,14 @@ def new_message(
         message_type=message_type,
     )
     return Message(content=content, metadata=metadata)  # type: ignore[call-overload, no-any-return]
+
+
+def allow_plain_messages() -> None:
+    """Flower's own strategies build messages that want the identity of a task, even outside its runtime."""
+    try:
+        _ = TaskIdentity.run_id
+    except RuntimeError:
+        TaskIdentity.run_id, TaskIdentity.node_id, TaskIdentity.task_id = 0, _COORDINATOR_NODE, 0
 
 
 def to_wire(message: Message) -> bytes:

@@ -6,9 +6,19 @@ from typing import Annotated, ClassVar, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from fedfraud_common.columns import column_key
+from fedfraud_common.columns import Labelling, column_key, plain_text
 from fedfraud_common.errors import FedfraudError
-from fedfraud_common.limits import MAX_COLUMNS, MAX_DEPTH, MAX_SITES, MAX_TREES, MIN_COHORT, MIN_ROWS
+from fedfraud_common.limits import (
+    MAX_CLASSES,
+    MAX_COLUMNS,
+    MAX_DEPTH,
+    MAX_HIDDEN,
+    MAX_LAYERS,
+    MAX_SITES,
+    MAX_TREES,
+    MIN_COHORT,
+    MIN_ROWS,
+)
 from fedfraud_common.records import Record, require
 
 MAX_ROUNDS = 100_000
@@ -65,6 +75,10 @@ class Job(Record):
         require(not clash, f"the label {self.label!r} has a second role")
         return self
 
+    @property
+    def labelling(self) -> Labelling:
+        return Labelling(self.positive)
+
 
 class AveragingJob(Job):
     """Models that sites train locally and the coordinator averages."""
@@ -73,9 +87,20 @@ class AveragingJob(Job):
     fraction: Share = 1
     learning_rate: Rate
     weighting: Literal["performance", "rows"]
+    strategy: Literal["fedavg", "fedprox", "fedadam", "fedmedian"] = "fedavg"
+    proximal_mu: Rate = 0.01
+    server_learning_rate: Rate = 0.01
+    smoothing: float = Field(0, ge=0, lt=1)
 
 
-class CnnJob(AveragingJob):
+class NeuralJob(AveragingJob):
+    epochs: Count = 1
+    optimizer: Literal["adam", "sgd"]
+    weight_decay: float = Field(0, ge=0)
+    weighting: Literal["performance", "rows"] = "performance"
+
+
+class CnnJob(NeuralJob):
     """From "FFD: A Federated Learning Based Method for Credit Card Fraud Detection"."""
 
     PAPER: ClassVar[Mapping[str, object]] = {
@@ -86,23 +111,74 @@ class CnnJob(AveragingJob):
         "learning_rate": 0.01,
         "optimizer": "sgd",
         "legitimate_per_fraud": 0,
-        "momentum": 0,
-        "weight_decay": 0,
-        "dropout": 0,
+        "noise": 0,
+        "smoothing": 0,
     }
 
     model: Literal["cnn"] = "cnn"
     smote_ratio: SmoteRatio = 0.01
     rounds: Count = 30
-    epochs: Count = 1
     batch_size: Count = 128
-    learning_rate: Rate = 0.001
+    learning_rate: Rate = 0.003
     optimizer: Literal["adam", "sgd"] = "adam"
     legitimate_per_fraud: float = Field(10, ge=0)
-    weighting: Literal["performance", "rows"] = "performance"
-    momentum: float = Field(0, ge=0, lt=1)
-    weight_decay: float = Field(0, ge=0)
-    dropout: float = Field(0, ge=0, lt=1)
+    legitimate_weight: Rate = 5
+    noise: float = Field(0.5, ge=0)
+    smoothing: float = Field(0.5, ge=0, lt=1)
+
+
+class GraphJob(Job):
+    """Models of a table's rows as the nodes of a graph."""
+
+    id: Name = "id"
+
+
+class AgnnJob(NeuralJob, GraphJob):
+    """From "Mining Mobile Network Fraudsters with Augmented Graph Neural Networks".
+
+    A site's one plain step is its gradient, and FedAdam then takes the step that Adam would on one graph.
+    """
+
+    PAPER: ClassVar[Mapping[str, object]] = {
+        "rounds": 30,
+        "aggregate": "mean",
+        "dropout": 0,
+        "weight_decay": 0,
+        "smoothing": 0,
+    }
+
+    model: Literal["agnn"] = "agnn"
+    id: Name = "id"
+    classes: Names = Field((), max_length=MAX_CLASSES)
+    smote_ratio: Literal[0] = 0
+    rounds: Count = 100
+    optimizer: Literal["adam", "sgd"] = "sgd"
+    learning_rate: Rate = 1
+    strategy: Literal["fedavg", "fedprox", "fedadam", "fedmedian"] = "fedadam"
+    hidden: int = Field(64, ge=1, le=MAX_HIDDEN)
+    layers: int = Field(2, ge=1, le=MAX_LAYERS)
+    transform: bool = True
+    neighbour_share: Share = 0.5
+    bandit_step: float = Field(0.02, ge=0, lt=1)
+    aggregate: Literal["mean", "concatenate", "none"] = "concatenate"
+    ensemble: bool = True
+    reweight: bool = True
+    gamma: float = Field(2, ge=0)
+    beta: float = Field(0.999, ge=0, lt=1)
+    dropout: float = Field(0.2, ge=0, lt=1)
+
+    @model_validator(mode="after")
+    def _check_classes(self) -> Self:
+        distinct = len(set(map(plain_text, self.classes)))
+        require(distinct == len(self.classes) != 1, "`classes` needs two or more different labels")
+        require(not self.classes or self.positive in self.classes, "`positive` must be one of `classes`")
+        return self
+
+    @property
+    def labelling(self) -> Labelling:
+        others = [name for name in self.classes if name != self.positive]
+        names = (others[0], str(self.positive), *others[1:]) if others else ()
+        return Labelling(self.positive, names, numbered=True)
 
 
 class LogisticJob(AveragingJob):
@@ -142,6 +218,13 @@ class BoostJob(GrownJob):
     min_weight: float = Field(1, ge=0)
     patience: int = Field(100, ge=0)
     side_by_side: int | None = Field(None, ge=1, le=64)
+    follows_edges: bool = False
+    """Set when no model was named: the job becomes `graph-boost` if every site has edges."""
+
+
+class GraphBoostJob(BoostJob, GraphJob):
+    model: Literal["graph-boost"] = "graph-boost"  # type: ignore[assignment]
+    id: Name = "id"
 
 
 class ForestJob(GrownJob):
@@ -187,7 +270,15 @@ class TreeMergeJob(MergeJob):
 
 
 AnyJob = Annotated[
-    BoostJob | ForestJob | TreeJob | CnnJob | LogisticJob | ForestMergeJob | TreeMergeJob,
+    BoostJob
+    | ForestJob
+    | TreeJob
+    | CnnJob
+    | LogisticJob
+    | ForestMergeJob
+    | TreeMergeJob
+    | GraphBoostJob
+    | AgnnJob,
     Field(discriminator="model"),
 ]
 JOBS: dict[str, type[AnyJob]] = {
@@ -204,6 +295,8 @@ def make_job(settings: Mapping[str, object]) -> AnyJob:
     for key in sorted(settings.keys() - JOBS[model].model_fields.keys()):
         if owners := [name for name, job in JOBS.items() if key in job.model_fields]:
             raise FedfraudError(f"job: {key!r} is a setting of {', '.join(owners)}, not of {model}")
+    if "model" not in settings:
+        settings = {**settings, "follows_edges": True}
     preset = JOBS[model].PAPER if settings.get("preset") == "paper" else {}
     return JOBS[model].from_settings({**preset, **settings}, "job")
 

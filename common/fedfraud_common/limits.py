@@ -11,6 +11,12 @@ MAX_COLUMNS = 1000
 MAX_ROWS = 2**27
 """In the whole federation. The fixed-point scales of every model are chosen to fit this."""
 
+MAX_EDGES = 2**29
+"""At one site."""
+
+MAX_CLASSES = 64
+MAX_LAYERS = 32
+MAX_HIDDEN = 512
 MAX_TREES = 10_000
 MAX_DEPTH = 40
 MAX_NODES = 2_000_000

@@ -47,6 +47,8 @@ class Metrics(Record):
     f1: float | None
     recall_at_1pct_fpr: float | None
     accuracy: float | None
+    macro_recall: float | None
+    macro_f1: float | None
     alert_rate: float | None
     rows: int
     frauds: int
@@ -112,6 +114,8 @@ class Curve:
         """The metrics when the `alerts` highest scores alert."""
         caught = int(self.caught[np.searchsorted(self.alerts, alerts)])
         rows = self.frauds + self.legitimate
+        passed = self.legitimate - alerts + caught
+        both_classes = self.frauds and self.legitimate
         return Metrics(
             average_precision=self.average_precision,
             roc_auc=self.roc_auc,
@@ -121,7 +125,11 @@ class Curve:
             recall_at_1pct_fpr=_ratio(
                 self.caught[self.false_alerts <= self.legitimate / 100][-1], self.frauds
             ),
-            accuracy=_ratio(self.legitimate - alerts + 2 * caught, rows),
+            accuracy=_ratio(passed + caught, rows),
+            macro_recall=(caught / self.frauds + passed / self.legitimate) / 2 if both_classes else None,
+            macro_f1=caught / (alerts + self.frauds) + passed / (rows - alerts + self.legitimate)
+            if both_classes
+            else None,
             alert_rate=_ratio(alerts, rows),
             rows=rows,
             frauds=self.frauds,

@@ -7,15 +7,16 @@ import re
 from pathlib import Path
 from typing import Self
 
-import numpy as np
 from pydantic import Field, model_validator
 
 from fedfraud_common import files
-from fedfraud_common.arrays import Columns, Doubles
+from fedfraud_common.arrays import Array, Columns, Doubles
 from fedfraud_common.calibration import Calibration
 from fedfraud_common.errors import FedfraudError
+from fedfraud_common.graph import Graph
 from fedfraud_common.job import AnyJob
 from fedfraud_common.limits import MAX_MESSAGE_BYTES
+from fedfraud_common.metrics import sigmoid
 from fedfraud_common.predictors import AnyPredictor
 from fedfraud_common.records import MalformedError, Record
 from fedfraud_common.roster import SiteName
@@ -39,12 +40,14 @@ class Model(Record):
         self.predictor.check(self.encoder)
         return self
 
-    def scores(self, columns: Columns) -> Doubles:
+    def scores(self, columns: Columns, graph: Graph | None = None) -> Doubles:
         """Each row's probability of fraud."""
-        values = self.encoder.values(columns)
-        if not len(values[0]):
-            return np.empty(0)
-        return (self.calibration or Calibration()).probabilities(self.predictor.margins(self.encoder, values))
+        return self.probabilities(
+            self.predictor.margins(self.encoder, self.encoder.values(columns, graph), graph)
+        )
+
+    def probabilities(self, margins: Array) -> Doubles:
+        return self.calibration.probabilities(margins) if self.calibration else sigmoid(margins)
 
     def save(self, path: Path) -> None:
         files.write(path, b"fedfraud model %d\n" % FORMAT_VERSION + self.pack())

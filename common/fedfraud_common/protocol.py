@@ -33,6 +33,7 @@ class MaskingKey(Record):
 
 class Offer(Record):
     columns: dict[Name, Kind] = Field(max_length=MAX_COLUMNS)
+    has_edges: bool
     key: MaskingKey
 
 

@@ -13,12 +13,15 @@ from fedfraud_common.cells import KEY_BITS
 from fedfraud_common.columns import Kind
 from fedfraud_common.limits import MAX_COLUMNS, MAX_ROWS, MAX_SUM_LENGTH
 from fedfraud_common.metrics import FINE_CELLS
-from fedfraud_common.predictors import AnyPredictor
+from fedfraud_common.predictors import AnyPredictor, Averaged
 from fedfraud_common.predictors.trees import LEAF, Trees
 from fedfraud_common.records import DoublesField, FloatsField, IntsField, Record, require
 from fedfraud_common.schema import Input, Schema
 
-UPDATE_BITS = 32
+RowSet = Literal["training", "validation"]
+
+UPDATE_BITS = 40
+TALLY_BITS = 24
 GRADIENT_BITS = 30
 HESSIAN_ROOT_BITS = 14
 LOSS_BITS = 24
@@ -88,17 +91,37 @@ class CountScores(Question):
     """Legitimate and fraudulent rows in each cell of the score grid."""
 
     predictor: AnyPredictor
-    rows: Literal["training", "validation"]
+    rows: RowSet
     cells: int = Field(ge=2, le=FINE_CELLS)
 
 
 class TrainLocally(Question):
-    """The site's share n·α / N of the weight, then that share times its change to each parameter."""
+    """The site's share n·α / N of the weight, that share times its change to each parameter, and for
+    `agnn` each layer's summed similarity and count of sampled edges."""
 
     round: int = Field(ge=1)
-    parameters: FloatsField
+    predictor: Averaged
     neutral_skill: float | None = Field(ge=0, le=1)
     """The α of a site that cannot measure its own. None weights by rows alone."""
+    proximal: float = Field(0, ge=0)
+    masked: bool = True
+    """If not, the reply is a `LocalUpdate`, if the site allows it."""
+
+
+class LocalUpdate(Record):
+    change: FloatsField
+
+
+class CountClasses(Question):
+    """Training nodes of each class."""
+
+
+class UseClassWeights(Fact):
+    weights: DoublesField
+
+
+class CountEdges(Question):
+    """Nodes, the edges among them, and edges that were dropped because an end is not one of them."""
 
 
 class NewtonTerms(Question):
@@ -148,7 +171,7 @@ class Histograms(Question):
 
 
 class GrowLocalTrees(Question):
-    """The one question that is not answered by a sum. The reply is `LocalTrees`, if the site allows it."""
+    """Not answered by a sum. The reply is `LocalTrees`, if the site allows it."""
 
     round: int = Field(ge=1)
     count: int = Field(ge=1, le=1000)
@@ -163,11 +186,11 @@ class ErrorProducts(Question):
     """For each pair of trees, the product of their errors: the upper triangle of that matrix."""
 
     trees: Trees
-    rows: Literal["training", "validation"]
+    rows: RowSet
 
 
 class LeafErrors(Question):
     """For each leaf of the first tree: its rows, then each tree's squared error on those rows."""
 
     trees: Trees
-    rows: Literal["training", "validation"]
+    rows: RowSet

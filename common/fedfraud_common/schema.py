@@ -11,11 +11,15 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from fedfraud_common.arrays import Array, Bytes, Columns, Floats, Ints
+from fedfraud_common.arrays import Array, Bools, Bytes, Columns, Floats, Ints
 from fedfraud_common.columns import CATEGORY_BITS, Kind
+from fedfraud_common.graph import Graph
 from fedfraud_common.limits import MAX_COLUMNS
 from fedfraud_common.parallel import chunks
 from fedfraud_common.records import Record, require
+
+DEGREE = "(degree)"
+"""Stands for a column that holds each node's number of neighbours."""
 
 MAX_CODES = 255
 MAX_ONE_HOT = 512
@@ -33,16 +37,30 @@ class Input(Record):
     view: Literal["number", "category", "hour", "weekday", "instant"]
     """An instant is never a feature: it is counted to find the validation cutoff."""
 
+    around: Literal["own", "mean", "min", "max", "2-hop mean", "gap", "share alike"] | None = None
+    """For a graph: how the column is summarised over a node's neighbours."""
+
     @property
     def name(self) -> str:
+        if self.around:
+            return DEGREE if self.around == "own" else f"{self.column} (neighbours' {self.around})"
         return f"{self.column} ({self.view})" if self.kind is Kind.TIME else self.column
 
     @property
     def kind(self) -> Kind:
+        """Of the column."""
+        if self.around == "share alike":
+            return Kind.CATEGORY
         return Kind.TIME if self.view in ("hour", "weekday", "instant") else Kind(self.view)
 
+    @property
+    def source(self) -> str:
+        """The key of the array that `read` looks up."""
+        return self.name if self.around else self.column
+
     def read(self, columns: Columns) -> Array:
-        column = columns[self.column]
+        """`columns` must include `neighbourhoods.neighbourhood_columns` if this looks at the graph."""
+        column = columns[self.source]
         if self.view == "hour":
             return (column // _HOUR % 24).astype(np.float32)
         if self.view == "weekday":  # Monday is 0, and 1970 began on a Thursday.
@@ -105,14 +123,18 @@ class Feature(Input):
 
 
 class Schema(Record):
-    features: tuple[Feature, ...] = Field(min_length=1, max_length=2 * MAX_COLUMNS)
+    features: tuple[Feature, ...] = Field(min_length=1, max_length=8 * MAX_COLUMNS)
 
     @property
     def kinds(self) -> dict[str, Kind]:
         """The columns that the encoder reads."""
-        return {feature.column: feature.kind for feature in self.features}
+        return {feature.column: feature.kind for feature in self.features if feature.column != DEGREE}
 
-    def values(self, columns: Columns) -> list[Floats]:
+    def values(self, columns: Columns, graph: Graph | None = None) -> list[Floats]:
+        if graph is not None and any(feature.around for feature in self.features):
+            from fedfraud_common.neighbourhoods import neighbourhood_columns
+
+            columns = {**columns, **neighbourhood_columns(self.features, columns, graph)}
         return [feature.coded(feature.read(columns)) for feature in self.features]
 
     @cached_property
@@ -144,6 +166,14 @@ class Schema(Record):
         return tuple(
             1 + feature.has_gaps if feature.view == "number" else min(feature.width - 1, most)
             for feature in self.features
+        )
+
+    @cached_property
+    def is_scaled(self) -> Bools:
+        """Which dense inputs are numbers, and not flags."""
+        widths = zip(self.features, self.dense_widths, strict=True)
+        return np.array(
+            [feature.view == "number" and not place for feature, width in widths for place in range(width)]
         )
 
     def dense(self, values: Sequence[Floats]) -> Floats:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from fedfraud.cli import options
-from fedfraud.cli.options import DateOrder, Decimal, Encoding, Query
+from fedfraud.cli.options import DateOrder, Decimal, Edges, Encoding, Query
 
 app = options.new_group("Take part as a site.")
 
@@ -18,6 +18,7 @@ def init(
     site: Site,
     name: Annotated[str, typer.Option(help="The site's name in the federation.")],
     data: Annotated[str, typer.Option(help=options.DATA_HELP)],
+    edges: Edges = None,
     min_cohort: Annotated[int | None, typer.Option(help="The fewest sites in a sum.  [default: 3]")] = None,
     allow: Annotated[
         list[str] | None, typer.Option(help="Also let out local-trees or unmasked-updates.")
@@ -30,15 +31,19 @@ def init(
     """Make a site's folder, its key and its request to join."""
     from fedfraud.cli.tables import show_columns
     from fedfraud_client.data.screening import screen
-    from fedfraud_client.data.source import open_table
+    from fedfraud_client.data.source import SiteData
     from fedfraud_client.folder import REQUEST, SETTINGS, SiteFolder, SiteSettings
     from fedfraud_common import identity
 
     reading = options.reading(query, encoding, decimal, date_order)
-    verdicts = screen(open_table(data, reading))
+    verdicts = screen(SiteData(data, edges, reading).table)
     listed = [verdict.name for verdict in verdicts if not verdict.withheld_as]
     chosen = options.given(name=name, columns=listed, min_cohort=min_cohort, allow=allow or None)
-    location = {"data": str(Path(data).expanduser().absolute())}
+    location = {
+        key: str(Path(path).expanduser().absolute())
+        for key, path in (("data", data), ("edges", edges))
+        if path
+    }
     settings = SiteSettings.from_settings(
         chosen | location | reading.model_dump(exclude_none=True), "options"
     )

@@ -17,6 +17,7 @@ OutFile = Annotated[Path, typer.Option(help="The file to write: .csv or .parquet
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any job key or model setting.")
 ]
+Edges = Annotated[str | None, typer.Option(help="A file of edges, whose source and target are ids.")]
 Query = Annotated[str | None, typer.Option(help="A DuckDB SELECT to read instead; the table is called data.")]
 Encoding = Annotated[str | None, typer.Option(help="The text's encoding, if it is not UTF-8.")]
 Decimal = Annotated[str | None, typer.Option(help="The decimal mark, . or , if the file does not show it.")]

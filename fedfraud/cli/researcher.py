@@ -6,7 +6,16 @@ from typing import Annotated, Any
 import typer
 
 from fedfraud.cli import options
-from fedfraud.cli.options import Assignments, DataArgument, DateOrder, Decimal, Encoding, OutFolder, Query
+from fedfraud.cli.options import (
+    Assignments,
+    DataArgument,
+    DateOrder,
+    Decimal,
+    Edges,
+    Encoding,
+    OutFolder,
+    Query,
+)
 
 app = options.new_group()
 
@@ -30,7 +39,10 @@ def simulate(
     model: Annotated[str | None, typer.Option(help="The model to train.")] = None,
     sites: Annotated[int | None, typer.Option(help="How many sites.  [default: 5]")] = None,
     seed: Annotated[int | None, typer.Option(help="Seeds the partition and the training.")] = None,
-    partition: Annotated[str, typer.Option(help="iid, unequal, dirichlet, kmeans or by:COLUMN.")] = "iid",
+    partition: Annotated[
+        str, typer.Option(help="iid, unequal, dirichlet, kmeans, community or by:COLUMN.")
+    ] = "iid",
+    edges: Edges = None,
     test: Annotated[str | None, typer.Option(help="Labelled rows to measure the model on.")] = None,
     compare: Annotated[
         bool, typer.Option("--compare", help="Also train each site alone, and all pooled.")
@@ -54,6 +66,7 @@ def simulate(
         seed=seed,
         partition=partition,
         test=test,
+        edges=edges,
         compare=compare,
         job=job,
     )

@@ -2,14 +2,16 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from typing import Final
 
 from fedfraud_common.columns import Kind, column_key
 from fedfraud_common.errors import FedfraudError
-from fedfraud_common.job import Job
-from fedfraud_common.schema import Input
+from fedfraud_common.job import GraphBoostJob, Job
+from fedfraud_common.schema import DEGREE, Input
 
 _AS = {Kind.NUMBER: "numbers", Kind.CATEGORY: "text", Kind.TIME: "times"}
 _MOST_PROBLEMS_SHOWN = 20
+_AROUND_NUMBERS: Final = ("mean", "min", "max", "2-hop mean", "gap")
 
 
 def agree_columns(job: Job, offers: Mapping[str, Mapping[str, Kind]]) -> dict[str, Kind]:
@@ -66,4 +68,16 @@ def inputs_of(job: Job, kinds: Mapping[str, Kind]) -> list[Input]:
             inputs.append(Input(column=name, view="category"))
         elif kind is Kind.NUMBER and name != job.time:
             inputs.append(Input(column=name, view="number"))
+    return inputs + _neighbourhood_inputs(inputs) if isinstance(job, GraphBoostJob) else inputs
+
+
+def _neighbourhood_inputs(own: list[Input]) -> list[Input]:
+    inputs = [Input(column=DEGREE, view="number", around=around) for around in ("own", *_AROUND_NUMBERS)]
+    for source in own:
+        if source.view == "number":
+            inputs += [
+                Input(column=source.column, view="number", around=around) for around in _AROUND_NUMBERS
+            ]
+        elif source.view == "category":
+            inputs.append(Input(column=source.column, view="number", around="share alike"))
     return inputs

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -50,7 +51,7 @@ def take_census(
     """Count in ever finer cells: for numbers inside those that are `crowded`, for categories all not rare."""
     found = [Census(np.zeros(1, np.int64), np.zeros(1, np.int64)) for _ in inputs]
     fresh = [census.starts for census in found]
-    for bits, finer in zip(_LEVELS, _LEVELS[1:], strict=False):
+    for bits, finer in pairwise(_LEVELS):
         for batch in _batches(fresh, 1 << (finer - bits)):
             question = CountCells(
                 inputs=tuple(inputs[index] for index in batch),
@@ -130,7 +131,7 @@ def describe_features(federation: Federation, inputs: Sequence[Input], rows: int
     features = []
     censuses = take_census(federation, inputs, lambda census: np.diff(_bin_positions(census, bins - 1)) > 0.5)
     for source, census in zip(inputs, censuses, strict=True):
-        feature = Feature(column=source.column, view=source.view)
+        feature = Feature(**dict(source))
         if source.view == "category":
             commonest = np.argsort(-census.counts, kind="stable")[:MAX_CODES]
             coded = commonest[census.counts[commonest] >= MIN_ROWS]
@@ -140,8 +141,7 @@ def describe_features(federation: Federation, inputs: Sequence[Input], rows: int
             varies = len(coded) > 0 and len(census.counts) > 1
         elif varies := census.rows >= 2 * MIN_ROWS:
             feature = Feature(
-                column=source.column,
-                view=source.view,
+                **dict(source),
                 edges=_edges(census, bins - 1),
                 center=census.quantile(0.5),
                 scale=_spread(census),

@@ -5,11 +5,12 @@ import threading
 from functools import partial
 
 from fedfraud_common.errors import FedfraudError
-from fedfraud_server.app import Task, run_task
+from fedfraud_server.app import run_task
 from fedfraud_server.folder import CoordinatorFolder
 from fedfraud_server.grids.grpc_grid import GrpcGrid
 from fedfraud_server.jobs import JobQueue, JobState, QueuedJob
 from fedfraud_server.progress import Progress
+from fedfraud_server.training import Task
 
 log = logging.getLogger("fedfraud.coordinator")
 

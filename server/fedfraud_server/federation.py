@@ -12,7 +12,6 @@ from flwr.serverapp import Grid
 
 from fedfraud_common import flower
 from fedfraud_common.arrays import Ints
-from fedfraud_common.columns import Kind
 from fedfraud_common.errors import EXPLANATIONS, Code, FedfraudError
 from fedfraud_common.job import AnyJob
 from fedfraud_common.limits import MAX_SUM_LENGTH
@@ -53,17 +52,25 @@ class _LostError(Exception):
 
 
 class Federation:
-    def __init__(self, grid: Grid, job_id: str, job: AnyJob, roster: Roster, progress: Progress) -> None:
+    def __init__(
+        self,
+        grid: Grid,
+        job_id: str,
+        job: AnyJob,
+        roster: Roster,
+        progress: Progress,
+        nodes: dict[str, int] | None = None,
+    ) -> None:
         self.grid = grid
         self.roster = roster
-        self.nodes = {name: flower.node_id(name) for name in roster.names}
-        self._names = {node: name for name, node in self.nodes.items()}
+        self.nodes = nodes or {name: flower.node_id(name) for name in roster.names}
+        self.names = {node: name for name, node in self.nodes.items()}
         self._job_id = job_id
         self._job = job
         self._progress = progress
         self._facts: list[bytes] = []
         self._heard: dict[str, int] = {}
-        self._columns: dict[str, dict[str, Kind]] | None = None
+        self._offers: dict[str, Offer] | None = None
         self._step = 0
         self._trips = self._sent = self._received = 0
 
@@ -71,9 +78,9 @@ class Federation:
     def traffic(self) -> Traffic:
         return Traffic(round_trips=self._trips, bytes_to_sites=self._sent, bytes_from_sites=self._received)
 
-    def columns(self) -> dict[str, dict[str, Kind]]:
-        """The columns that each site lists."""
-        return self._persist(lambda: self._columns or {})
+    def offers(self) -> dict[str, Offer]:
+        """What each site says that it has."""
+        return self._persist(lambda: self._offers or {})
 
     def tell(self, fact: Fact) -> None:
         """The fact costs no round trip: each site hears it with its next question."""
@@ -95,11 +102,13 @@ class Federation:
 
         return self._persist(add_up)
 
-    def gather(self, question: Question, expected: type[Reply]) -> dict[str, Reply]:
+    def gather(
+        self, question: Question, expected: type[Reply], cohort: Sequence[str] | None = None
+    ) -> dict[str, Reply]:
         """Each site's own, unmasked reply, by name. Sites refuse this unless their policy allows it."""
         packed = question.pack()
         return self._persist(
-            lambda: {name: _unpack(expected, name, body) for name, body in sorted(self._ask(packed, None))}
+            lambda: {name: _unpack(expected, name, body) for name, body in sorted(self._ask(packed, cohort))}
         )
 
     def deliver(self, model: Model) -> None:
@@ -118,17 +127,17 @@ class Federation:
         give_up = time.monotonic() + self._job.deadline
         while True:
             try:
-                if self._columns is None:
+                if self._offers is None:
                     self._open(give_up)
                 return attempt()
             except _LostError as lost:
-                self._columns = None
+                self._offers = None
                 if time.monotonic() > give_up:
                     raise DeadlineError(f"{lost} kept dropping out until the deadline") from None
                 self._progress.note(f"Lost {lost}; the job goes on when it is back")
 
     def _present(self) -> list[str]:
-        return [self._names[node] for node in self.grid.get_node_ids() if node in self._names]
+        return [self.names[node] for node in self.grid.get_node_ids() if node in self.names]
 
     def _open(self, give_up: float) -> None:
         announced: list[str] = []
@@ -144,7 +153,7 @@ class Federation:
         link = Link(keys={name: offer.key for name, offer in offers.items()})
         list(self._exchange(dict.fromkeys(self.nodes, (link.pack(),)), self._job.deadline))
         self._heard = dict.fromkeys(self.nodes, 0)
-        self._columns = {name: offer.columns for name, offer in offers.items()}
+        self._offers = offers
 
     def _ask(self, question: bytes, cohort: Sequence[str] | None) -> Iterator[tuple[str, bytes]]:
         self._step += 1
@@ -165,7 +174,7 @@ class Federation:
         ]
         silent, problems = set(requests), {}
         for reply in self.grid.send_and_receive(messages, timeout=timeout):
-            name = self._names[reply.metadata.src_node_id]
+            name = self.names[reply.metadata.src_node_id]
             silent.discard(name)
             if reply.has_error() and reply.error.code == Code.BEHIND:
                 raise _LostError(name)

@@ -7,10 +7,10 @@ import numpy as np
 from fedfraud_common.arrays import Bools
 from fedfraud_common.columns import Kind
 from fedfraud_common.errors import FedfraudError
-from fedfraud_common.job import Job
+from fedfraud_common.job import GraphJob, Job
 from fedfraud_common.limits import MAX_ROWS, MIN_ROWS
 from fedfraud_common.metrics import Curve
-from fedfraud_common.questions import CountBins, CountRows, SplitRows, UseColumns, UseSchema
+from fedfraud_common.questions import CountBins, CountEdges, CountRows, SplitRows, UseColumns, UseSchema
 from fedfraud_common.schema import Input, Schema
 from fedfraud_server.agreement import agree_columns, inputs_of
 from fedfraud_server.census import Census, describe_features, take_census
@@ -39,7 +39,7 @@ class Totals:
 
 
 def prepare(federation: Federation, job: Job, progress: Progress) -> tuple[Schema, Totals]:
-    kinds = agree_columns(job, federation.columns())
+    kinds = agree_columns(job, {name: offer.columns for name, offer in federation.offers().items()})
     federation.tell(UseColumns(kinds=kinds))
     totals = _split(federation, job, kinds, progress)
     if totals.rows > MAX_ROWS:
@@ -48,6 +48,11 @@ def prepare(federation: Federation, job: Job, progress: Progress) -> tuple[Schem
         lacking = "legitimate row" if totals.frauds else "fraud"
         raise FedfraudError(f"no site has a {lacking} to train on; check the job's `label` and `positive`")
 
+    if isinstance(job, GraphJob):
+        nodes, edges, outside = federation.sum(CountEdges(), 3).tolist()
+        progress.note(
+            f"The sites hold {nodes:,} nodes and {edges:,} edges; {outside:,} more lead outside their site"
+        )
     inputs = inputs_of(job, kinds)
     features = describe_features(federation, inputs, totals.rows, job.bins)
     if not features:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import TypeVar
+
+from flwr.serverapp.strategy import Strategy
 
 from fedfraud_common.arrays import Ints
 from fedfraud_common.metrics import COARSE_CELLS, Curve
 from fedfraud_common.predictors import AnyPredictor
-from fedfraud_common.questions import CountScores
+from fedfraud_common.questions import CountScores, RowSet
 from fedfraud_common.records import Record
 from fedfraud_common.schema import Schema
 from fedfraud_server.federation import Federation
@@ -43,6 +45,8 @@ class Run:
     schema: Schema
     totals: Totals
     progress: Progress
+    strategy: Strategy | None = None
+    """A researcher's own, in place of the job's."""
 
     def repeat(self, advance: Callable[[AnyState], AnyState], state: AnyState, rounds: int) -> AnyState:
         """Advance until the state is finished or has reached `rounds`."""
@@ -52,12 +56,10 @@ class Run:
         return state
 
     @property
-    def judging_rows(self) -> Literal["training", "validation"]:
+    def judging_rows(self) -> RowSet:
         return "validation" if self.totals.validates else "training"
 
-    def count_scores(
-        self, predictor: AnyPredictor, rows: Literal["training", "validation"], cells: int
-    ) -> Ints:
+    def count_scores(self, predictor: AnyPredictor, rows: RowSet, cells: int) -> Ints:
         question = CountScores(predictor=predictor, rows=rows, cells=cells)
         return self.federation.sum(question, 2 * cells).reshape(2, cells)
 

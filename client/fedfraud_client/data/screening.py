@@ -27,9 +27,9 @@ _THINGS = (
     "|plan|type|model|os|browser|device|issuer|network|scheme|currency|month|day|company|business|domain"
 )
 _PERSONAL_NAMES = {
-    "a name": rf"^(?:first|last|middle|given|family|customer|client|holder)$|(?:^|_)(?:card_?holder|surname)$"
+    "a name": r"^(?:first|last|middle|given|family|customer|client|holder)$|(?:^|_)card_?holder$"
     rf"|^(?!(?:.*_)?(?:{_THINGS})_?name$).*name$|^name_(?:orig|dest)$",
-    "an address": r"(?:^|_)(?:street|address|addr|zip|zip_?code|post_?code|postal_?code|house_number)(?:_line)?$"
+    "an address": r"(?:^|_)(?:street|addr(?:ess)?|zip|(?:zip|post|postal)_?code|house_number)(?:_line)?$"
     r"|^(?:(?:home|customer)_)?(?:lat|latitude|lon|long|lng|longitude)$",
     "a birth date": r"(?:^|_)(?:dob|birth_?date|birthday|date_?of_?birth|birth_dt|born)$",
     "a card or account number": rf"(?:^|_)(?:pan|iban|(?:cc|card|account|acct){_NUMBER})$",

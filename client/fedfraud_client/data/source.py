@@ -1,7 +1,10 @@
 """Opening a table, through the user's DuckDB query if there is one."""
 
+from fedfraud_client.data.edges import read_graph
 from fedfraud_client.data.parts import Data, MemoryTable, find_parts
 from fedfraud_client.data.table import Spelling, Table
+from fedfraud_common.errors import Code, SiteError
+from fedfraud_common.graph import Graph
 
 
 class Reading(Spelling):
@@ -17,3 +20,23 @@ def open_table(data: Data, reading: Reading | None = None) -> Table:
     from fedfraud_client.data.sql import select
 
     return Table([MemoryTable(select(table, reading.query), f"the query on {table.origin}")], reading)
+
+
+def open_edges(edges: Data, reading: Reading | None = None) -> Table:
+    """The table's query does not apply to its edges."""
+    return open_table(edges, Reading(encoding=(reading or Reading()).encoding))
+
+
+class SiteData:
+    """A table, and perhaps the edges among its rows."""
+
+    def __init__(self, data: Data, edges: Data | None, reading: Reading) -> None:
+        self.table = open_table(data, reading)
+        self.find, self.kind, self.read = self.table.find, self.table.kind, self.table.read
+        self.has_edges = edges is not None
+        self._edges = None if edges is None else open_edges(edges, reading)
+
+    def graph(self, id_column: str) -> Graph:
+        if self._edges is None:
+            raise SiteError(Code.NO_EDGES, "this model needs an edge file: `edges` or --edges")
+        return read_graph(self.table, id_column, self._edges)

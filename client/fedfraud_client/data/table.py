@@ -12,7 +12,7 @@ from fedfraud_client.data import numbers, times, words
 from fedfraud_client.data.batches import Batch, CellError, Part, as_text, is_text
 from fedfraud_common import parallel
 from fedfraud_common.arrays import Array
-from fedfraud_common.columns import Kind, column_key
+from fedfraud_common.columns import BINARY, Kind, Labelling, column_key
 from fedfraud_common.errors import Code, SiteError
 from fedfraud_common.records import Record
 
@@ -64,10 +64,10 @@ class Table:
             for batch in reader.batches(names):
                 yield ParsableBatch(batch, reader)
 
-    def read(self, kinds: Mapping[str, Kind], positive: str | None = None) -> dict[str, Array]:
+    def read(self, kinds: Mapping[str, Kind], labelling: Labelling = BINARY) -> dict[str, Array]:
         pieces: dict[str, list[Array]] = {name: [] for name in kinds}
         for batch in self.batches(list(kinds)):
-            for name, column in batch.parse(kinds, positive).items():
+            for name, column in batch.parse(kinds, labelling).items():
                 pieces[name].append(column)
         if not any(map(len, next(iter(pieces.values())))):
             raise SiteError(Code.NO_ROWS, f"{self.origin} has a header and no rows")
@@ -142,15 +142,15 @@ class ParsableBatch:
     def cells(self, name: str) -> pa.Array:
         return self._batch.cells.column(self._reader.own_name(name))
 
-    def parse(self, kinds: Mapping[str, Kind], positive: str | None = None) -> dict[str, Array]:
+    def parse(self, kinds: Mapping[str, Kind], labelling: Labelling = BINARY) -> dict[str, Array]:
         def parse(name: str) -> Array:
-            column = self.exactly(name, kinds[name], positive)
+            column = self.exactly(name, kinds[name], labelling)
             return column.astype(np.float32) if kinds[name] is Kind.NUMBER else column
 
         threaded = self._batch.cells.num_rows >= _ROWS_WORTH_THREADS
         return dict(zip(kinds, parallel.each(parse, kinds) if threaded else map(parse, kinds), strict=True))
 
-    def exactly(self, name: str, kind: Kind, positive: str | None = None) -> Array:
+    def exactly(self, name: str, kind: Kind, labelling: Labelling = BINARY) -> Array:
         """One column, its numbers in double precision."""
         cells = self.cells(name)
         try:
@@ -164,7 +164,7 @@ class ParsableBatch:
                 case Kind.IDENTITY:
                     return words.parse_identities(cells)
                 case Kind.LABEL:
-                    return words.parse_labels(cells, positive)
+                    return words.parse_labels(cells, labelling)
         except CellError as error:
             where = f"{self._batch.origin}, row {self._batch.row_numbers[error.place]}"
             value = str(cells[error.place].as_py())[:60]

@@ -8,15 +8,13 @@ import pyarrow as pa
 
 from fedfraud_client.data.batches import CellError, as_text
 from fedfraud_common.arrays import Array
-from fedfraud_common.columns import category_bucket, plain_text
+from fedfraud_common.columns import Labelling, category_bucket, plain_text
 from fedfraud_common.errors import Code
+from fedfraud_common.limits import MAX_CLASSES
 
 BLANK_LABEL = -1
 _UNKNOWN_LABEL = -2
-_LABELS = {
-    **dict.fromkeys(("1", "true", "t", "yes", "y"), 1),
-    **dict.fromkeys(("0", "false", "f", "no", "n"), 0),
-}
+_YES_OR_NO = dict.fromkeys(("true", "t", "yes", "y"), "1") | dict.fromkeys(("false", "f", "no", "n"), "0")
 _BLANK_LABELS = ("", "na", "-", "?")
 
 
@@ -40,23 +38,26 @@ def parse_identities(cells: pa.Array) -> Array:
     return _translate(cells, identity, np.uint64)
 
 
-def parse_labels(cells: pa.Array, positive: str | None) -> Array:
-    """With `positive`, that word is fraud and every other is legitimate."""
-    fraud = plain_text(positive)
+def parse_labels(cells: pa.Array, labelling: Labelling) -> Array:
+    """With `positive` alone, that word is fraud and every other is legitimate."""
 
-    def label(word: str | None) -> int:
-        text = plain_text(word)
-        if text in _BLANK_LABELS and (not fraud or text != fraud):
-            return BLANK_LABEL
-        if fraud:
-            return _LABELS.get(text, text) == _LABELS.get(fraud, fraud)
-        return _LABELS.get(text, _UNKNOWN_LABEL)
+    def spelling(word: str | None) -> str:
+        return _YES_OR_NO.get(text := plain_text(word), text)
 
-    labels = _translate(cells, label, np.int8)
-    if (unknown := labels == _UNKNOWN_LABEL).any():
-        raise CellError(
-            Code.UNKNOWN_LABEL,
-            int(unknown.argmax()),
-            "is not 0/1, true/false or yes/no; set the job's `positive` to the label that means fraud",
+    if labelling.names:
+        known, others = (
+            {spelling(name): number for number, name in enumerate(labelling.names)},
+            _UNKNOWN_LABEL,
         )
+        problem = "is not among the job's `classes`"
+    elif labelling.positive:
+        known, others, problem = {spelling(labelling.positive): 1}, 0, ""
+    else:
+        known = {str(number): number for number in range(MAX_CLASSES if labelling.numbered else 2)}
+        others = _UNKNOWN_LABEL
+        problem = "is not 0/1, true/false or yes/no; set the job's `positive` to the label that means fraud"
+    known = dict.fromkeys(_BLANK_LABELS, BLANK_LABEL) | known
+    labels = _translate(cells, lambda word: known.get(spelling(word), others), np.int8)
+    if (unknown := labels == _UNKNOWN_LABEL).any():
+        raise CellError(Code.UNKNOWN_LABEL, int(unknown.argmax()), problem)
     return labels

@@ -8,6 +8,8 @@ from fedfraud_common.job import Job
 
 TRAINERS = {
     "boost": "boost.BoostTrainer",
+    "graph-boost": "boost.BoostTrainer",
+    "agnn": "agnn.AgnnTrainer",
     "forest": "forest.ForestTrainer",
     "tree": "forest.ForestTrainer",
     "forest-merge": "local_trees.LocalTreeTrainer",

@@ -5,20 +5,29 @@ the new model is sum(n·α·w) / sum(n·α), where n counts a site's real traini
 """
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from fedfraud_client.trainers.base import Answer, Trainer
 from fedfraud_common import fixed_point
-from fedfraud_common.arrays import Array, Floats
+from fedfraud_common.arrays import Array, Doubles
 from fedfraud_common.errors import Code, SiteError
 from fedfraud_common.metrics import Curve, shown, skill
-from fedfraud_common.questions import UPDATE_BITS, Question, TrainLocally
+from fedfraud_common.predictors.base import Predictor
+from fedfraud_common.questions import TALLY_BITS, UPDATE_BITS, LocalUpdate, Question, TrainLocally
 
 _PRIOR_FRAUDS = 3
 _LEAST_ALPHA = 0.02
-_MOST_LEGITIMATE_ROWS = 1000
-"""For measuring α, whose noise comes from the frauds."""
+_MOST_ROWS_A_CLASS = 1000
+"""For measuring α, which needs no more."""
+
+
+@dataclass(frozen=True)
+class LocalResult:
+    parameters: Array
+    tallies: Doubles = field(default_factory=lambda: np.empty(0))
+    """Figures to be summed without weights."""
 
 
 def performance_weight(validation: Curve, neutral: float) -> float:
@@ -34,40 +43,43 @@ def performance_weight(validation: Curve, neutral: float) -> float:
 
 class AveragingTrainer(Trainer, ABC):
     @abstractmethod
-    def train(self, question: TrainLocally) -> Floats:
-        """The parameters after local training."""
-
-    @abstractmethod
-    def dense_margins(self, parameters: Floats, dense: Floats) -> Array: ...
+    def train(self, question: TrainLocally) -> LocalResult: ...
 
     def answer(self, question: Question) -> Answer:
         if not isinstance(question, TrainLocally):
             return super().answer(question)
         material = self.material
-        change = self.train(question) - question.parameters
-        if not np.isfinite(change).all():
-            raise SiteError(Code.DIVERGED, f"local training diverged in round {question.round}")
-        alpha = self._alpha(question.parameters + change, question)
+        material.require_fit(question.predictor)
+        result = self.train(question)
+        change = _finite(result.parameters - question.predictor.parameters, question)
+        if not question.masked:
+            return LocalUpdate(change=change.astype(np.float32))
+        alpha = self._alpha(question.predictor.model_copy(update={"parameters": result.parameters}), question)
         share = alpha * len(material.training) / material.federation_rows
-        return fixed_point.quantise(share * np.r_[1.0, change], UPDATE_BITS, terms=material.sites)
+        return np.r_[
+            fixed_point.quantise(share * np.r_[1.0, change], UPDATE_BITS, terms=material.sites),
+            fixed_point.quantise(_finite(result.tallies, question), TALLY_BITS, terms=material.sites),
+        ]
 
-    def _alpha(self, trained: Floats, question: TrainLocally) -> float:
+    def _alpha(self, trained: Predictor, question: TrainLocally) -> float:
         if question.neutral_skill is None:
             return 1
         validation = self.material.validation
         order = np.argsort(validation.keys)
-        frauds, legitimate = (
-            order[validation.labels[order] == label][:_MOST_LEGITIMATE_ROWS] for label in (1, 0)
+        by_class = [order[validation.labels[order] == label][:_MOST_ROWS_A_CLASS] for label in (0, 1)]
+        chosen = np.concatenate(by_class)
+        margins = (
+            self.margins(trained, "validation", chosen) if all(map(len, by_class)) else np.zeros(len(chosen))
         )
-        rows = validation.take(np.r_[frauds, legitimate])
-        margins = np.zeros(len(rows))
-        if len(frauds) and len(legitimate):
-            margins = self.dense_margins(trained, self.material.schema.dense(rows.values))
-        if not np.isfinite(margins).all():
-            raise SiteError(Code.DIVERGED, f"local training diverged in round {question.round}")
-        curve = Curve.of_scores(margins, rows.labels)
+        curve = Curve.of_scores(_finite(margins, question), validation.labels[chosen])
         alpha = performance_weight(curve, question.neutral_skill)
         self.material.log.info(
             "Round %d: own ROC-AUC %s, weight α %.3f", question.round, shown(curve.roc_auc), alpha
         )
         return alpha
+
+
+def _finite(values: Array, question: TrainLocally) -> Array:
+    if not np.isfinite(values).all():
+        raise SiteError(Code.DIVERGED, f"local training diverged in round {question.round}")
+    return values

@@ -1,11 +1,12 @@
 """What every trainer offers."""
 
 from fedfraud_client.rows import Material
-from fedfraud_common.arrays import Ints
-from fedfraud_common.questions import Fact, LocalTrees, Question
+from fedfraud_common.arrays import Doubles, Ints
+from fedfraud_common.predictors.base import Predictor
+from fedfraud_common.questions import Fact, LocalTrees, LocalUpdate, Question, RowSet
 from fedfraud_common.records import MalformedError
 
-Answer = Ints | LocalTrees
+Answer = Ints | LocalTrees | LocalUpdate
 
 
 class Trainer:
@@ -13,6 +14,12 @@ class Trainer:
 
     def __init__(self, material: Material) -> None:
         self.material = material
+
+    def margins(self, predictor: Predictor, rows: RowSet, chosen: Ints | None = None) -> Doubles:
+        found = self.material.rows(rows)
+        return predictor.margins(
+            self.material.schema, (found if chosen is None else found.take(chosen)).values
+        )
 
     def learn(self, fact: Fact) -> None:
         raise MalformedError(f"{type(fact).__name__} is no fact of this model")

@@ -6,15 +6,21 @@ from torch.nn import functional
 
 from fedfraud_client.rows import Material
 from fedfraud_client.smote import synthetic_frauds
-from fedfraud_client.trainers.averaging import AveragingTrainer
+from fedfraud_client.trainers.averaging import AveragingTrainer, LocalResult
+from fedfraud_client.trainers.descent import Descent
 from fedfraud_common import parallel
-from fedfraud_common.arrays import Floats, Ints
+from fedfraud_common.arrays import Doubles, Ints
 from fedfraud_common.job import CnnJob
 from fedfraud_common.predictors import network
+from fedfraud_common.predictors.cnn import layer_shapes
 from fedfraud_common.questions import TrainLocally
-from fedfraud_common.torch_device import DEVICE, one_thread
+from fedfraud_common.tensors import DEVICE, one_thread
 
 _BATCHES_ENCODED_AT_ONCE = 64
+_PREFERENCE_FOR_UNUSUAL = 0.7
+_LEAST_EPOCH = 4000
+_MOST_EPOCH = 100_000
+"""Rows in a sampled epoch, over the whole federation."""
 
 
 class CnnTrainer(AveragingTrainer):
@@ -22,51 +28,62 @@ class CnnTrainer(AveragingTrainer):
         super().__init__(material)
         self._job = job
         self._rows = material.training + synthetic_frauds(material, job.smote_ratio)
-        order = np.argsort(self._rows.keys)  # The order of the file must not matter.
-        self._legitimate, self._frauds = (order[self._rows.labels[order] == label] for label in (0, 1))
+        self._order = np.argsort(self._rows.keys)  # The order of the file must not matter.
+        self._chances, self._weights = np.ones((2, len(self._rows)), np.float32)
+        if job.legitimate_per_fraud:
+            self._plan_sampling()
 
-        # One sampling rate for all sites, so that their models share one base rate.
+    def _plan_sampling(self) -> None:
+        """Most legitimate rows teach little, so an epoch samples them and weights them up.
+
+        False alerts come from unusual rows, so those are drawn more often. The rates come from the
+        federation's totals, so that all sites' models share one base rate.
+        """
+        job, material = self._job, self.material
         legitimate = material.federation_rows - material.federation_frauds
         frauds = max(material.federation_frauds, job.smote_ratio * legitimate)
-        self._kept = min(1, job.legitimate_per_fraud * frauds / max(legitimate, 1)) or 1
+        kept = min(1, max(job.legitimate_per_fraud * frauds, _LEAST_EPOCH) / max(legitimate, 1))
+        thinned = min(1, _MOST_EPOCH / (frauds + kept * legitimate))
+        self._chances *= thinned
+        rows = self._order[self._rows.labels[self._order] == 0]
+        if kept < 1 and len(rows):
+            ranks = np.argsort(np.argsort(-self._unusualness()[rows], kind="stable"))
+            preference = (ranks + 1.0) ** -_PREFERENCE_FOR_UNUSUAL
+            self._chances[rows] = np.minimum(1, preference / preference.mean() * kept * thinned)
+            self._weights[rows] = min(1, job.legitimate_weight * kept) * thinned / self._chances[rows]
 
-    def dense_margins(self, parameters: Floats, dense: Floats) -> Floats:
-        return network.margins(parameters, dense)
-
-    def train(self, question: TrainLocally) -> Floats:
-        job, schema = self._job, self.material.schema
-        random = self.material.random(question.round)
-        with one_thread():
-            layers = network.layers_of(question.parameters.copy(), sum(schema.dense_widths))
-            layers = [layer.detach().requires_grad_() for layer in layers]
-            optimizer = self._optimizer(layers)
-            for _ in range(job.epochs):
-                epoch = self._draw_epoch(random)
-                for piece in parallel.chunks(len(epoch), job.batch_size * _BATCHES_ENCODED_AT_ONCE):
-                    rows = self._rows.take(epoch[piece])
-                    inputs = torch.from_numpy(schema.dense(rows.values)).to(DEVICE)
-                    labels = torch.from_numpy(rows.labels).to(DEVICE, torch.int64)
-                    for batch in parallel.chunks(len(rows), job.batch_size):
-                        optimizer.zero_grad()
-                        logits = network.logits(layers, inputs[batch], self._keep(random, batch))
-                        functional.cross_entropy(logits, labels[batch]).backward()  # type: ignore[no-untyped-call]
-                        optimizer.step()
-            return torch.cat([layer.detach().flatten() for layer in layers]).cpu().numpy()
-
-    def _keep(self, random: np.random.Generator, batch: slice) -> torch.Tensor | None:
-        if not self._job.dropout:
-            return None
-        keep = random.random((batch.stop - batch.start, 512), np.float32) >= self._job.dropout
-        return torch.from_numpy(keep / np.float32(1 - self._job.dropout)).to(DEVICE)
-
-    def _optimizer(self, layers: list[torch.Tensor]) -> torch.optim.Optimizer:
-        if self._job.optimizer == "sgd":
-            return torch.optim.SGD(layers, self._job.learning_rate, fused=True)
-        return torch.optim.AdamW(
-            layers, self._job.learning_rate, weight_decay=self._job.weight_decay, fused=True
+    def _unusualness(self) -> Doubles:
+        pieces = (self._rows.take(piece) for piece in parallel.chunks(len(self._rows), 8192))
+        return np.concatenate(
+            [np.square(self.material.schema.dense(piece.values)).sum(axis=1) for piece in pieces]
         )
 
-    def _draw_epoch(self, random: np.random.Generator) -> Ints:
-        """Every fraud and a fresh sample of the legitimate rows, shuffled."""
-        sample = random.choice(self._legitimate, round(len(self._legitimate) * self._kept), replace=False)
-        return random.permutation(np.r_[self._frauds, sample])
+    def train(self, question: TrainLocally) -> LocalResult:
+        job, random = self._job, self.material.random(question.round)
+        shapes = layer_shapes(sum(self.material.schema.dense_widths))
+        with one_thread():
+            descent = Descent(
+                job, question.predictor.parameters.astype(np.float32), shapes, question.proximal
+            )
+            for _ in range(job.epochs):
+                epoch = random.permutation(
+                    self._order[random.random(len(self._order)) < self._chances[self._order]]
+                )
+                for piece in parallel.chunks(len(epoch), job.batch_size * _BATCHES_ENCODED_AT_ONCE):
+                    self._descend(descent, epoch[piece], random)
+            return LocalResult(descent.parameters())
+
+    def _descend(self, descent: Descent, chosen: Ints, random: np.random.Generator) -> None:
+        schema, rows = self.material.schema, self._rows.take(chosen)
+        dense = schema.dense(rows.values)
+        if self._job.noise:  # With few frauds, a network learns them by heart unless they are blurred.
+            dense += random.standard_normal(dense.shape, np.float32) * (self._job.noise * schema.is_scaled)
+        inputs, labels, weights = (
+            torch.from_numpy(array).to(DEVICE)
+            for array in (dense, rows.labels.astype(np.int64), self._weights[chosen])
+        )
+        for batch in parallel.chunks(len(rows), self._job.batch_size):
+            losses = functional.cross_entropy(
+                network.logits(descent.layers, inputs[batch]), labels[batch], reduction="none"
+            )
+            descent.step((losses * weights[batch]).mean())

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedfraud_client.rows import Material
 from fedfraud_client.smote import synthetic_frauds
-from fedfraud_client.trainers.averaging import AveragingTrainer
+from fedfraud_client.trainers.averaging import AveragingTrainer, LocalResult
 from fedfraud_client.trainers.base import Answer
 from fedfraud_common import fixed_point, parallel
 from fedfraud_common.arrays import Array, Doubles, Floats, Ints
@@ -36,28 +36,26 @@ class LogisticTrainer(AveragingTrainer):
         )
         self._row_count = len(rows)
 
-    def dense_margins(self, parameters: Floats, dense: Floats) -> Doubles:
-        return Logistic(coefficients=parameters.astype(np.float64)).dense_margins(dense)
-
-    def train(self, question: TrainLocally) -> Floats:
-        coefficients = question.parameters.copy()
+    def train(self, question: TrainLocally) -> LocalResult:
+        start = coefficients = question.predictor.parameters.astype(np.float64)
         for _ in range(self._job.steps):
-            gradient = sum(self._gradients(coefficients), np.zeros(len(coefficients)))
+            gradient = sum(self._gradients(Logistic(parameters=coefficients)), np.zeros(len(coefficients)))
             with np.errstate(over="ignore"):
-                coefficients -= self._job.learning_rate * gradient / max(self._row_count, 1)
+                slope = gradient / max(self._row_count, 1) + question.proximal * (coefficients - start)
+                coefficients = coefficients - self._job.learning_rate * slope
             if not np.isfinite(coefficients).all():
                 break
-        return coefficients
+        return LocalResult(coefficients)
 
-    def _gradients(self, coefficients: Floats) -> Iterator[Doubles]:
+    def _gradients(self, model: Logistic) -> Iterator[Doubles]:
         for dense, labels in self._chunks:
-            residuals = sigmoid(self.dense_margins(coefficients, dense)) - labels
+            residuals = sigmoid(model.dense_margins(dense)) - labels
             yield np.r_[residuals @ dense, residuals.sum()]
 
     def answer(self, question: Question) -> Answer:
         if not isinstance(question, NewtonTerms):
             return super().answer(question)
-        model, size = Logistic(coefficients=question.coefficients), len(question.coefficients)
+        model, size = Logistic(parameters=question.coefficients), len(question.coefficients)
 
         def add_up(first: int) -> Ints:
             total = np.zeros((size + 1, size + 1), np.int64)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from fedfraud_common.arrays import Doubles, Floats
-from fedfraud_common.predictors.base import Predictor
+from fedfraud_common.predictors.base import RowPredictor
 from fedfraud_common.records import DoublesField, require
 from fedfraud_common.schema import Schema
 
@@ -13,18 +13,18 @@ def coefficient_count(schema: Schema) -> int:
     return sum(schema.dense_widths) + 1
 
 
-class Logistic(Predictor):
+class Logistic(RowPredictor):
     kind: Literal["logistic"] = "logistic"
-    coefficients: DoublesField
-    """The last one is the intercept."""
+    parameters: DoublesField
+    """The coefficients, and lastly the intercept."""
 
     def check(self, schema: Schema) -> None:
-        require(self.coefficients.shape == (coefficient_count(schema),), "wrong number of coefficients")
+        require(self.parameters.shape == (coefficient_count(schema),), "wrong number of coefficients")
 
     def chunk_margins(self, schema: Schema, values: Sequence[Floats]) -> Doubles:
         return self.dense_margins(schema.dense(values))
 
     def dense_margins(self, dense: Floats) -> Doubles:
         # A matrix product would round a row differently according to its place in the batch.
-        margins: Doubles = (dense * self.coefficients[:-1]).sum(axis=1) + self.coefficients[-1]
+        margins: Doubles = (dense * self.parameters[:-1]).sum(axis=1) + self.parameters[-1]
         return margins

@@ -1,6 +1,5 @@
 """The CNN's forward pass in torch, as a function of its parameters."""
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -8,20 +7,13 @@ from torch.nn import functional
 from fedfraud_common import parallel
 from fedfraud_common.arrays import Floats
 from fedfraud_common.predictors.cnn import KERNEL, MAX_LENGTH, POOL, layer_shapes
-from fedfraud_common.torch_device import DEVICE, one_thread
+from fedfraud_common.tensors import DEVICE, layers_of, one_thread
 
 _SCORING_BATCH = 256  # Larger batches fall out of the processor's cache.
 
 
-def layers_of(parameters: Floats, inputs: int) -> list[Tensor]:
-    """Views of the flat vector: the first layer's weights, its biases, the second's weights, ..."""
-    shapes = [shape for outputs, size in layer_shapes(inputs) for shape in ((outputs, size), (outputs,))]
-    pieces = torch.from_numpy(parameters).to(DEVICE).split([int(np.prod(shape)) for shape in shapes])
-    return [piece.view(shape) for piece, shape in zip(pieces, shapes, strict=True)]
-
-
-def logits(layers: list[Tensor], rows: Tensor, keep: Tensor | None = None) -> Tensor:
-    """The inputs of the softmax. `keep` is a dropout mask for the dense units.
+def logits(layers: list[Tensor], rows: Tensor) -> Tensor:
+    """The inputs of the softmax.
 
     The first convolution is a matrix product and the second runs channels-last. Both equal `Conv1d`,
     which takes longer.
@@ -36,13 +28,13 @@ def logits(layers: list[Tensor], rows: Tensor, keep: Tensor | None = None) -> Te
     hidden = functional.conv2d(hidden, filters, second_bias, padding=(0, 1))
     hidden = functional.max_pool2d(hidden, (1, POOL)).relu()
     hidden = functional.linear(hidden.permute(0, 2, 3, 1).flatten(1), dense, dense_bias).relu()
-    return functional.linear(hidden if keep is None else hidden * keep, last, last_bias)
+    return functional.linear(hidden, last, last_bias)
 
 
 def margins(parameters: Floats, dense: Floats) -> Floats:
     """The log-odds that the two-class softmax gives to fraud."""
     with one_thread(), torch.inference_mode():
-        layers, rows = layers_of(parameters, dense.shape[1]), torch.from_numpy(dense).to(DEVICE)
+        layers, rows = layers_of(parameters, layer_shapes(dense.shape[1])), torch.from_numpy(dense).to(DEVICE)
         both = torch.cat(
             [logits(layers, rows[batch]) for batch in parallel.chunks(len(rows), _SCORING_BATCH)]
         )

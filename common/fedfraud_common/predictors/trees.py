@@ -10,7 +10,7 @@ from pydantic import model_validator
 from fedfraud_common.arrays import Array, Bytes, Doubles, Floats, Ints
 from fedfraud_common.limits import MAX_DEPTH, MAX_NODES, MAX_TREES
 from fedfraud_common.metrics import sigmoid
-from fedfraud_common.predictors.base import Predictor
+from fedfraud_common.predictors.base import RowPredictor
 from fedfraud_common.records import BytesField, FloatsField, IntsField, require
 from fedfraud_common.schema import Schema
 
@@ -30,7 +30,7 @@ def rounded_probability(probability: Array) -> Floats:
     return sigmoid(np.round(log_odds / _LOG_ODDS_STEP) * _LOG_ODDS_STEP).astype(np.float32)
 
 
-class Trees(Predictor):
+class Trees(RowPredictor):
     kind: Literal["trees"] = "trees"
     leaves: Literal["log-odds", "probabilities"]
     """Log-odds are added to `base`; probabilities are averaged."""

@@ -4,67 +4,135 @@ from collections.abc import Callable
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.serverapp.strategy import FedAdam, FedMedian
 
 from fedfraud_common import fixed_point
-from fedfraud_common.arrays import Floats
+from fedfraud_common.arrays import Array, Doubles
+from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import AveragingJob
 from fedfraud_common.metrics import skill
-from fedfraud_common.predictors import AnyPredictor
-from fedfraud_common.questions import UPDATE_BITS, TrainLocally
-from fedfraud_common.records import FloatsField
+from fedfraud_common.predictors import Averaged
+from fedfraud_common.questions import TALLY_BITS, UPDATE_BITS, LocalUpdate, TrainLocally
+from fedfraud_common.records import DoublesField
+from fedfraud_server.federation import RefusedError
 from fedfraud_server.outcome import Round
 from fedfraud_server.run import Run, State, Trained
-from fedfraud_server.strategies.weighted_fedavg import WEIGH_BY_PERFORMANCE, PerformanceWeightedFedAvg
+from fedfraud_server.strategies.weighted_fedavg import (
+    WEIGH_BY_PERFORMANCE,
+    PerformanceWeightedFedAvg,
+    stock_strategy,
+)
+
+Adjust = Callable[[Averaged, Doubles], Averaged]
+"""Changes a model's settings after a round, given a row of summed tallies for each round so far."""
 
 _SKILL_BEFORE_ANY_ROUND = 0.5
 
 
 class AveragingState(State):
-    parameters: FloatsField
-    best: FloatsField
+    latest: Averaged
+    smoothed: Averaged
+    """A moving average of the rounds' models. It is what is validated and kept."""
+    best: Averaged
+    best_round: int = 0
+    tallies: DoublesField
+    moments: tuple[DoublesField, ...] = ()
+    """FedAdam's."""
 
 
-def best_round(history: tuple[Round, ...]) -> int:
-    """By validation, and the latest of equals. With few frauds, AP and ROC-AUC together are steadier."""
-    return max(history, key=lambda r: ((r.average_precision or 0) + (r.roc_auc or 0), r.number)).number
+def _merit(point: Round) -> float:
+    """With few frauds, AP and ROC-AUC together are steadier than either."""
+    return (point.average_precision or 0) + (point.roc_auc or 0)
+
+
+def _with(predictor: Averaged, parameters: Array) -> Averaged:
+    with np.errstate(over="ignore"):
+        parameters = parameters.astype(predictor.parameters.dtype)
+    if not np.isfinite(parameters).all():
+        raise FedfraudError("the global model diverged; lower `learning_rate`")
+    return predictor.model_copy(update={"parameters": parameters})
+
+
+class _Averaging:
+    def __init__(self, job: AveragingJob, run: Run, adjust: Adjust | None) -> None:
+        self._job = job
+        self._run = run
+        self._adjust = adjust
+        federation, wrapped = run.federation, run.strategy or stock_strategy(job)
+        self._strategy = PerformanceWeightedFedAvg(job, federation.roster, federation.nodes, wrapped)
+
+    def advance(self, state: AveragingState) -> AveragingState:
+        number, strategy, latest = state.rounds + 1, self._strategy, state.latest
+        adam = strategy.wrapped if isinstance(strategy.wrapped, FedAdam) else None
+        if adam and state.moments:
+            adam.m_t, adam.v_t = ({"0": moment} for moment in state.moments)
+        arrays = ArrayRecord([latest.parameters.astype(np.float64)])
+        messages = list(strategy.configure_train(number, arrays, ConfigRecord(), self._run.federation.grid))
+        changes, tally = self._ask(state, messages)
+        replies = [
+            Message(
+                RecordDict(
+                    {
+                        "arrays": ArrayRecord([latest.parameters + change]),
+                        "metrics": MetricRecord({"num-examples": 1}),
+                    }
+                ),
+                reply_to=message,
+            )
+            for change, message in zip(changes, messages, strict=False)
+        ]
+        aggregate, _ = strategy.aggregate_train(number, replies)
+        latest = _with(latest, (aggregate or arrays).to_numpy_ndarrays()[0])
+        tallies = np.vstack([state.tallies, tally])
+        if self._adjust:
+            latest = self._adjust(latest, tallies)
+
+        memory = min(self._job.smoothing, 1 - 1 / number)
+        smoothed = _with(latest, memory * state.smoothed.parameters + (1 - memory) * latest.parameters)
+        point = Round.of(number, self._run.validate(smoothed))
+        is_best = not state.history or _merit(point) >= _merit(state.history[state.best_round - 1])
+        return AveragingState(
+            history=(*state.history, point),
+            latest=latest,
+            smoothed=smoothed,
+            best=smoothed if is_best else state.best,
+            best_round=number if is_best else state.best_round,
+            tallies=tallies,
+            moments=(adam.m_t["0"], adam.v_t["0"]) if adam and adam.m_t and adam.v_t else (),
+        )
+
+    def _ask(self, state: AveragingState, messages: list[Message]) -> tuple[list[Doubles], Doubles]:
+        """The weighted mean change, or for a median each site's own, and the summed tallies."""
+        federation, size = self._run.federation, len(state.latest.parameters)
+        (config,) = messages[0].content.config_records.values()
+        last_auc = state.history[-1].roc_auc if state.history else None
+        neutral = _SKILL_BEFORE_ANY_ROUND if last_auc is None else skill(last_auc)
+        question = TrainLocally.model_validate(
+            {
+                "round": state.rounds + 1,
+                "predictor": state.latest,
+                "neutral_skill": neutral if config.get(WEIGH_BY_PERFORMANCE) else None,
+                "proximal": config.get("proximal-mu", 0),
+                "masked": self._job.strategy != "fedmedian"
+                and not isinstance(self._strategy.wrapped, FedMedian),
+            }
+        )
+        cohort = [federation.names[message.metadata.dst_node_id] for message in messages]
+        if not question.masked:
+            updates = federation.gather(question, LocalUpdate, cohort)
+            if wrong := [name for name, update in updates.items() if update.change.shape != (size,)]:
+                raise RefusedError(dict.fromkeys(wrong, "sent an update of the wrong shape"))
+            return [update.change.astype(np.float64) for update in updates.values()], np.zeros(
+                state.tallies.shape[1]
+            )
+        total = federation.sum(question, 1 + size + state.tallies.shape[1], cohort)
+        weight, change = np.split(fixed_point.restore(total[: 1 + size], UPDATE_BITS), [1])
+        return [change / (weight[0] or 1)], fixed_point.restore(total[1 + size :], TALLY_BITS)
 
 
 def train_by_averaging(
-    job: AveragingJob, run: Run, initial: Floats, predictor: Callable[[Floats], AnyPredictor]
+    job: AveragingJob, run: Run, initial: Averaged, tallies: int = 0, adjust: Adjust | None = None
 ) -> Trained:
-    strategy = PerformanceWeightedFedAvg(job, run.federation.roster)
-    names = {node: name for name, node in run.federation.nodes.items()}
-
-    def advance(state: AveragingState) -> AveragingState:
-        number = state.rounds + 1
-        messages = list(
-            strategy.configure_train(
-                number, ArrayRecord([state.parameters]), ConfigRecord(), run.federation.grid
-            )
-        )
-        config = messages[0].content.config_records[strategy.configrecord_key]
-        last_auc = state.history[-1].roc_auc if state.history else None
-        neutral = _SKILL_BEFORE_ANY_ROUND if last_auc is None else skill(last_auc)
-        question = TrainLocally(
-            round=number,
-            parameters=state.parameters,
-            neutral_skill=neutral if config.get(WEIGH_BY_PERFORMANCE) else None,
-        )
-        cohort = [names[message.metadata.dst_node_id] for message in messages]
-        total = fixed_point.restore(run.federation.sum(question, 1 + len(initial), cohort), UPDATE_BITS)
-        mean = (state.parameters + total[1:] / (total[0] or 1)).astype(np.float32)
-
-        content = RecordDict(
-            {
-                strategy.arrayrecord_key: ArrayRecord([mean]),
-                "metrics": MetricRecord({strategy.weighted_by_key: 1}),
-            }
-        )
-        arrays, _ = strategy.aggregate_train(number, [Message(content, reply_to=messages[0])])
-        parameters = arrays.to_numpy_ndarrays()[0].astype(np.float32) if arrays else state.parameters
-        history = (*state.history, Round.of(number, run.validate(predictor(parameters))))
-        best = parameters if best_round(history) == number else state.best
-        return AveragingState(history=history, parameters=parameters, best=best)
-
-    state = run.repeat(advance, AveragingState(parameters=initial, best=initial), job.rounds)
-    return Trained(predictor(state.best), state.history, best_round(state.history))
+    start = AveragingState(latest=initial, smoothed=initial, best=initial, tallies=np.empty((0, tallies)))
+    state = run.repeat(_Averaging(job, run, adjust).advance, start, job.rounds)
+    return Trained(state.best, state.history, state.best_round)

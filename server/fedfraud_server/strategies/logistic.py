@@ -26,10 +26,7 @@ class NewtonState(State):
 def train(job: LogisticJob, run: Run) -> Trained:
     zeros = np.zeros(coefficient_count(run.schema))
     if job.solver == "average":
-        initial = zeros.astype(np.float32)
-        return train_by_averaging(
-            job, run, initial, lambda mean: Logistic(coefficients=mean.astype(np.float64))
-        )
+        return train_by_averaging(job, run, Logistic(parameters=zeros))
 
     def advance(state: NewtonState) -> NewtonState:
         trial = state.coefficients + state.step
@@ -38,7 +35,7 @@ def train(job: LogisticJob, run: Run) -> Trained:
             history = (*state.history, state.history[-1].model_copy(update={"number": state.rounds + 1}))
             return state.model_copy(update={"step": state.step / 4, "history": history})
         step = -np.linalg.solve(hessian, gradient)
-        curve = run.validate(Logistic(coefficients=trial))
+        curve = run.validate(Logistic(parameters=trial))
         return NewtonState(
             history=(*state.history, Round.of(state.rounds + 1, curve, loss / run.totals.rows)),
             finished=bool(-gradient @ step < _TOLERANCE * max(loss, 1)),
@@ -51,7 +48,7 @@ def train(job: LogisticJob, run: Run) -> Trained:
     state = run.repeat(advance, NewtonState(coefficients=base_rate, step=zeros), job.rounds)
     if not state.finished:
         run.progress.warn(f"The fit had not converged after {job.rounds} rounds; raise `rounds`")
-    return Trained(Logistic(coefficients=state.coefficients), state.history, state.rounds)
+    return Trained(Logistic(parameters=state.coefficients), state.history, state.rounds)
 
 
 def _penalised_terms(run: Run, coefficients: Doubles, l2: float) -> tuple[float, Doubles, Doubles]:

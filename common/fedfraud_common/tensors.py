@@ -1,10 +1,14 @@
-"""Where torch computes."""
+"""Where torch computes, and how flat parameters become its tensors."""
 
+import math
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+
+from fedfraud_common.arrays import Floats
+from fedfraud_common.predictors.layers import Shapes
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
@@ -29,3 +33,10 @@ def one_thread() -> Iterator[None]:
         _state.depth = depth
         if not depth:
             torch.set_num_threads(_CALLERS_THREADS)
+
+
+def layers_of(parameters: Floats, shapes: Shapes) -> list[torch.Tensor]:
+    """Views of the flat vector: the first layer's weights, its biases, the second's weights, ..."""
+    sizes = [size for outputs, inputs in shapes for size in ((outputs, inputs), (outputs,))]
+    pieces = torch.from_numpy(parameters).to(DEVICE).split([math.prod(size) for size in sizes])
+    return [piece.view(size) for piece, size in zip(pieces, sizes, strict=True)]

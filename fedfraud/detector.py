@@ -11,11 +11,18 @@ import pyarrow as pa
 
 from fedfraud_client.data.batches import as_text
 from fedfraud_client.data.parts import Data
-from fedfraud_client.data.source import Reading, open_table
-from fedfraud_client.data.table import Table
-from fedfraud_common.arrays import Doubles
+from fedfraud_client.data.source import Reading, SiteData
+from fedfraud_client.data.table import ParsableBatch, Table
+from fedfraud_common import effects
+from fedfraud_common.arrays import Doubles, Values
 from fedfraud_common.errors import FedfraudError
+from fedfraud_common.graph import Graph
+from fedfraud_common.job import GraphJob
+from fedfraud_common.limits import MAX_REASONS
 from fedfraud_common.model import Model
+from fedfraud_common.predictors.agnn import Agnn, fraud_log_odds
+
+Output = dict[str, pa.Array]
 
 
 def load(path: str | os.PathLike[str]) -> "Detector":
@@ -30,14 +37,15 @@ class Detector:
     def save(self, path: str | os.PathLike[str]) -> None:
         self.model.save(Path(path))
 
-    def score(self, data: Data, **reading: str | None) -> Any:
+    def score(self, data: Data, *, edges: Data | None = None, reasons: int = 0, **reading: str | None) -> Any:
         """A row for each row of `data`: the job's `id` column if it is there, `score` and `alert`.
 
-        A pandas or Polars table gives one of its own kind, and a path or an Arrow table an Arrow table.
-        `reading` may hold `query`, `encoding`, `decimal` and `date_order`.
+        `reasons` adds that many of the columns that raised each score most, with their values. `reading`
+        may hold `query`, `encoding`, `decimal` and `date_order`. A pandas or Polars table gives one of
+        its own kind, and a path or an Arrow table an Arrow table.
         """
-        table = open_table(data, Reading.from_settings(reading, "score"))
-        scores = pa.Table.from_batches(list(self.score_batches(table)))
+        source = SiteData(data, edges, Reading.from_settings(reading, "score"))
+        scores = pa.Table.from_batches(list(self.score_batches(source, reasons)))
         library = type(data).__module__.partition(".")[0]
         if library == "polars":
             return sys.modules[library].from_arrow(scores)
@@ -46,28 +54,75 @@ class Detector:
             return frame if reading.get("query") else frame.set_axis(data.index)  # type: ignore[union-attr]
         return scores
 
-    def score_batches(self, table: Table) -> Iterator[pa.RecordBatch]:
-        """At least one batch, in the table's order, without holding the table in memory."""
-        kinds = self.model.encoder.kinds
-        self._require(table, list(kinds))
-        id_column = self.model.job.id and table.find(self.model.job.id)
-        empty = True
-        for batch in table.batches([*kinds, *([id_column] if id_column else [])]):
-            ids = {id_column: batch.cells(id_column)} if id_column else {}
-            if table.has_several_parts:  # One may hold ids as numbers, and the next as text.
-                ids = {name: as_text(cells) for name, cells in ids.items()}
-            empty = False
-            yield self._results(ids, self.model.scores(batch.parse(kinds)))
-        if empty:
-            yield self._results({id_column: pa.array([], pa.string())} if id_column else {}, np.empty(0))
-
-    def _results(self, ids: dict[str, pa.Array], scores: Doubles) -> pa.RecordBatch:
-        return pa.record_batch(
-            {**ids, "score": scores, "alert": (scores >= self.model.threshold).astype(np.int8)}
-        )
-
-    def _require(self, table: Table, names: list[str]) -> None:
-        if missing := [name for name in names if not table.find(name)]:
+    def graph_of(self, source: SiteData) -> Graph | None:
+        """Check that the data is what this model reads, and give its graph if the model needs one."""
+        job, table = self.model.job, source.table
+        if missing := [name for name in self.model.encoder.kinds if not table.find(name)]:
             raise FedfraudError(
                 f"{table.origin} lacks columns that the model needs: {', '.join(map(repr, missing))}"
             )
+        if source.has_edges and not isinstance(job, GraphJob):
+            raise FedfraudError(f"this {job.model} model does not use --edges")
+        return source.graph(job.id) if isinstance(job, GraphJob) else None
+
+    def score_batches(self, source: SiteData, reasons: int = 0) -> Iterator[pa.RecordBatch]:
+        """At least one batch, in the table's order. A table model never holds the whole table in memory."""
+        if not 0 <= reasons <= MAX_REASONS:
+            raise FedfraudError(f"reasons must be from 0 to {MAX_REASONS}")
+        if reasons and isinstance(self.model.job, GraphJob):
+            raise FedfraudError("a graph model gives no reasons: its scores rest on other rows too")
+        graph, table = self.graph_of(source), source.table
+        id_column = table.find(self.model.job.id) if self.model.job.id else None
+        outputs = (
+            self._score_rows(table, id_column, reasons)
+            if graph is None
+            else [self._score_nodes(table, graph)]
+        )
+        for output in outputs:
+            yield pa.record_batch(output)
+
+    def _verdicts(self, margins: Doubles) -> Output:
+        scores = self.model.probabilities(margins)
+        return {
+            "score": pa.array(scores),
+            "alert": pa.array((scores >= self.model.threshold).astype(np.int8)),
+        }
+
+    def _score_rows(self, table: Table, id_column: str | None, reasons: int) -> Iterator[Output]:
+        schema, batch = self.model.encoder, None
+        for batch in table.batches([*schema.kinds, *([id_column] if id_column else [])]):
+            values = schema.values(batch.parse(schema.kinds))
+            output = self._verdicts(self.model.predictor.margins(schema, values))
+            if id_column:  # Of several files, one may hold ids as numbers and the next as text.
+                ids = batch.cells(id_column)
+                output = {id_column: as_text(ids) if table.has_several_parts else ids} | output
+            yield output | (self._reasons(batch, values, reasons) if reasons else {})
+        if batch is None:
+            yield ({id_column: pa.array([], pa.string())} if id_column else {}) | self._verdicts(np.empty(0))
+
+    def _reasons(self, batch: ParsableBatch, values: Values, count: int) -> Output:
+        schema, rows = self.model.encoder, len(values[0])
+        cells = pa.chunked_array([as_text(batch.cells(name)) for name in schema.sources])
+        output = {}
+        for rank, places in enumerate(
+            effects.strongest(effects.column_effects(schema, self.model.predictor, values), count), 1
+        ):
+            output[f"reason_{rank}"] = pa.array(schema.sources).take(pa.array(places, mask=places < 0))
+            output[f"value_{rank}"] = cells.take(
+                pa.array(places * rows + np.arange(rows), mask=places < 0)
+            ).combine_chunks()
+        return output
+
+    def _score_nodes(self, table: Table, graph: Graph) -> Output:
+        job, schema, predictor = self.model.job, self.model.encoder, self.model.predictor
+        id_column = str(table.find(str(job.id)))
+        ids = [batch.cells(id_column) for batch in table.batches([id_column])]
+        output = {
+            id_column: pa.concat_arrays([as_text(part) for part in ids] if table.has_several_parts else ids)
+        }
+        values = schema.values(table.read(schema.kinds) if schema.kinds else {}, graph)
+        if not (isinstance(predictor, Agnn) and len(predictor.classes) > 2):
+            return output | self._verdicts(predictor.margins(schema, values, graph))
+        class_scores = predictor.class_scores(schema, values, graph)
+        likeliest = pa.array(predictor.classes).take(class_scores.argmax(axis=1))
+        return output | self._verdicts(fraud_log_odds(class_scores)) | {"class": likeliest}

@@ -16,13 +16,15 @@ from fedfraud_common.errors import FedfraudError
 _FORMULA = r"^\s*[=@]|^[\t\r]|^\s*[-+].*[^\d.\s]"
 
 
-def check_destination(path: Path, *inputs: object) -> None:
+def check_destination(path: Path, *inputs: str | Path | None) -> None:
     if path.suffix.lower() not in (".csv", ".parquet"):
         raise FedfraudError(f"{path} must end in .csv or .parquet")
-    if path.exists() and any(
-        isinstance(x, str | Path) and Path(x).exists() and path.samefile(x) for x in inputs
-    ):
-        raise FedfraudError(f"{path} is also the input; choose another --out")
+    refuse_to_overwrite(path, *inputs)
+
+
+def refuse_to_overwrite(path: Path, *inputs: str | Path | None) -> None:
+    if path.exists() and any(given and Path(given).exists() and path.samefile(given) for given in inputs):
+        raise FedfraudError(f"{path} is also an input; choose another --out")
 
 
 def write_table(batches: Iterable[pa.RecordBatch], path: Path) -> int:

@@ -11,6 +11,7 @@ from fedfraud_client.app import client_app
 from fedfraud_client.audit import Entry
 from fedfraud_client.gate import Gate
 from fedfraud_client.policy import Permission, Policy
+from fedfraud_client.site import Preparation
 from fedfraud_common import flower, identity
 from fedfraud_common.arrays import Columns, Ints
 from fedfraud_common.columns import BINARY, Kind, Labelling, column_key
@@ -18,6 +19,7 @@ from fedfraud_common.errors import Code, SiteError
 from fedfraud_common.graph import Graph
 from fedfraud_common.job import AnyJob
 from fedfraud_common.model import Model
+from fedfraud_common.protocol import Open
 from fedfraud_common.roster import Roster
 from fedfraud_server.app import run_task
 from fedfraud_server.grids.in_process import InProcessGrid
@@ -77,13 +79,16 @@ class SimulatedSite:
     def records(self) -> Share:
         return self.share
 
-    def admit(self, roster: Roster) -> None:
+    def admit(self, roster: Roster, *, pin: bool) -> None:
         """It lives for one job, so it has no earlier roster to compare with."""
+
+    def confirm_data(self, opening: Open, fingerprint: str) -> None:
+        """Its rows cannot change."""
 
     def record(self, entry: Entry) -> None:
         self.log.debug("%r", entry)
 
-    def keep(self, job_id: str, model: Model) -> None:
+    def keep(self, job_id: str, model: Model, preparation: Preparation) -> None:
         """The simulation's one copy of the model is the coordinator's."""
 
 

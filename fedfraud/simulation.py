@@ -11,7 +11,7 @@ from flwr.serverapp.strategy import Strategy
 
 from fedfraud import partitions, trials
 from fedfraud.detector import Detector
-from fedfraud.report import publish
+from fedfraud.reports import publish
 from fedfraud.simulated_sites import Share, train_in_process
 from fedfraud.trials import Trial
 from fedfraud_client.data.parts import Data
@@ -92,7 +92,11 @@ def simulate(
     if trial is not None:
         metrics, curve = trial.measure(outcome.model, shares.values())
         summary = summary.model_copy(
-            update={"test": metrics, "precision_by_recall": curve.precision_by_recall()}
+            update={
+                "test": metrics,
+                "budgets": curve.budgets(),
+                "precision_by_recall": curve.precision_by_recall(),
+            }
         )
         if compare:
             comparison = _compare(the_job, everything, shares, trial, progress)
@@ -123,10 +127,8 @@ def _read(source: SiteData, job: Job, progress: Progress) -> Share:
 def _choose_columns(table: Table, job: Job, progress: Progress) -> dict[str, Kind]:
     """What `client init` would list, and whatever else the job names, as the sites would agree on it."""
     for name in (job.label, job.id, job.entity, job.time, job.amount, *job.ignore, *job.categorical):
-        if name and not table.find(name):
-            raise FedfraudError(
-                f"{table.origin} has no column {name!r}; it has {', '.join(table.names[:40])}"
-            )
+        if name:
+            table.require(name)
     named = {column_key(name) for name in (job.label, job.time, job.amount, *job.categorical) if name}
     listed = {}
     for verdict in screen(table):

@@ -1,15 +1,16 @@
 """Handing a job to a running coordinator through its folder, and following it to the end."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from fedfraud.report import publish
+from fedfraud.reports import publish
 from fedfraud_common import files
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import AnyJob
 from fedfraud_server.folder import CoordinatorFolder
-from fedfraud_server.jobs import JobQueue, JobState
+from fedfraud_server.jobs import UNDER_WAY, JobQueue, JobState
 from fedfraud_server.outcome import Outcome
 from fedfraud_server.progress import Event
 
@@ -17,19 +18,43 @@ _POLL_SECONDS = 0.03
 _STARTUP_SECONDS = 20
 
 
-def train(folder: Path, job: AnyJob, out: Path, show: Callable[[Event], None]) -> Outcome:
+Listener = Callable[[Event], None]
+
+
+def train(folder: Path, job: AnyJob, out: Path, show: Listener) -> Outcome:
     files.require_folder(out)
-    CoordinatorFolder(folder).roster()
-    with JobQueue(folder) as queue:
-        _await_coordinator(
-            queue, _STARTUP_SECONDS, f"no coordinator is running; start `fedfraud server run {folder}`"
-        )
+    with _served_queue(folder) as queue:
         job_id = queue.submit(job)
         show(Event(kind="note", text=f"Submitted job {job_id}"))
-        return follow(queue, job_id, out, show)
+        _follow(queue, job_id, show)
+        return _collect(queue, job_id, out)
 
 
-def follow(queue: JobQueue, job_id: str, out: Path, show: Callable[[Event], None]) -> Outcome:
+def dry_run(folder: Path, job: AnyJob) -> None:
+    with _served_queue(folder) as queue:
+        _follow(queue, queue.submit(job, dry_run=True), lambda event: None)
+
+
+def resume(folder: Path, job_id: str, out: Path | None, show: Listener) -> tuple[Outcome, Path]:
+    """Also follows a job that is under way, and fetches one that is done."""
+    with _served_queue(folder) as queue:
+        if queue.get(job_id).dry_run:
+            raise FedfraudError(f"job {job_id} was a dry run")
+        files.require_folder(out := out or queue.results(job_id))
+        queue.resume(job_id)
+        _follow(queue, job_id, show)
+        return _collect(queue, job_id, out), out
+
+
+@contextmanager
+def _served_queue(folder: Path) -> Iterator[JobQueue]:
+    CoordinatorFolder(folder).roster()
+    with JobQueue(folder) as queue:
+        _await_coordinator(queue, f"no coordinator is running; start `fedfraud server run {folder}`")
+        yield queue
+
+
+def _follow(queue: JobQueue, job_id: str, show: Listener) -> None:
     seen = 0
     while True:
         queued = queue.get(job_id)
@@ -37,19 +62,23 @@ def follow(queue: JobQueue, job_id: str, out: Path, show: Callable[[Event], None
             seen = number
             show(event)
         if queued.state is JobState.DONE:
-            outcome = Outcome.load(queue.results(job_id))
-            publish(outcome, out)
-            return outcome
-        if queued.state not in (JobState.QUEUED, JobState.RUNNING):
-            raise FedfraudError(f"job {job_id} {queued.state}:\n{queued.problem}")
-        _await_coordinator(
-            queue, _STARTUP_SECONDS, f"the coordinator stopped; job {job_id} goes on when it is back"
-        )
+            return
+        if queued.state not in UNDER_WAY:
+            heading = "the job would not run" if queued.dry_run else f"job {job_id} {queued.state}"
+            advice = "`fedfraud server resume` goes on with it." if queued.state is JobState.PAUSED else ""
+            raise FedfraudError("\n".join(filter(None, (heading, queued.problem, advice))))
+        _await_coordinator(queue, f"the coordinator stopped; job {job_id} goes on when it is back")
         time.sleep(_POLL_SECONDS)
 
 
-def _await_coordinator(queue: JobQueue, seconds: float, problem: str) -> None:
-    give_up = time.monotonic() + seconds
+def _collect(queue: JobQueue, job_id: str, out: Path) -> Outcome:
+    outcome = Outcome.load(queue.results(job_id))
+    publish(outcome, out)
+    return outcome
+
+
+def _await_coordinator(queue: JobQueue, problem: str) -> None:
+    give_up = time.monotonic() + _STARTUP_SECONDS
     while not queue.is_served():
         if time.monotonic() > give_up:
             raise FedfraudError(problem)

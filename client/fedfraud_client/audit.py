@@ -1,5 +1,6 @@
 """The site's record of every request and reply: JSON lines, each holding the hash of the one before."""
 
+import fcntl
 import hashlib
 import os
 from collections.abc import Iterator
@@ -31,21 +32,21 @@ class Entry(Record):
 class AuditLog:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._head: str | None = None
+        self._head, self._size = _START, 0
 
     def append(self, entry: Entry) -> None:
         """Write one whole line or none. The gate sends no reply that this has not recorded."""
         descriptor = os.open(self._path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
         try:
-            size = os.fstat(descriptor).st_size
-            if self._head is None:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            if (size := os.fstat(descriptor).st_size) != self._size:  # Another process wrote last.
                 tail = os.pread(descriptor, _LONGEST_LINE, max(0, size - _LONGEST_LINE)).splitlines()
                 self._head = _hash(tail[-1]) if tail else _START
             line = entry.model_copy(update={"previous": self._head}).model_dump_json().encode()
             if os.write(descriptor, line + b"\n") <= len(line):
                 os.ftruncate(descriptor, size)
                 raise OSError(f"no room to write {self._path}")
-            self._head = _hash(line)
+            self._head, self._size = _hash(line), size + len(line) + 1
         finally:
             os.close(descriptor)
 

@@ -1,79 +1,108 @@
 """The site's end of the gRPC stream. The site dials out, and listens on no port."""
 
 import queue
+import random
+import secrets
 import threading
-from collections.abc import Iterator
+import time
+from contextlib import suppress
 
 import grpc
 from flwr.app import Context, RecordDict
 
 from fedfraud_client.app import client_app
+from fedfraud_client.dialling import Route, TurnedAwayError, raise_if_final
 from fedfraud_client.folder import SiteFolder
 from fedfraud_client.gate import Gate
-from fedfraud_common import flower, identity, transport
+from fedfraud_common import flower, transport
 from fedfraud_common.errors import FedfraudError
-from fedfraud_common.protocol import PROTOCOL_VERSION
+from fedfraud_common.heartbeat import Heartbeat
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
-_FINAL = (
-    grpc.StatusCode.PERMISSION_DENIED,
-    grpc.StatusCode.FAILED_PRECONDITION,
-    grpc.StatusCode.ALREADY_EXISTS,
-)
+_SECONDS_BETWEEN_REMINDERS = 60
+_WATCH_SECONDS = 0.5
 
 
 class Connection:
     def __init__(self, site: SiteFolder) -> None:
         self._site = site
-        gate = Gate(site)
-        self._app = client_app(lambda _: gate)
+        self._gate = Gate(site)
+        self._app = client_app(lambda context: self._gate)
         self._context = Context(0, flower.node_id(site.name), {}, RecordDict(), {})
+        self._instance = secrets.token_hex(8)
         self._stopping = threading.Event()
-        self._channel: grpc.Channel | None = None
-        self._pause = _FIRST_PAUSE
-        self._last_problem = ""
+        self._stream: grpc.Call | None = None
+        self._connected = False
+        self._last_warning = ("", 0.0)
 
     def run(self) -> None:
         """Answer the coordinator until stopped or turned away, dialling again whenever the line drops."""
-        while not self._stopping.is_set():
-            try:
-                self._converse()
-            except grpc.RpcError as error:
-                if error.code() in _FINAL:
-                    raise FedfraudError(f"the coordinator refused this site: {error.details()}") from error
-                if not self._stopping.is_set() and error.details() != self._last_problem:
-                    self._last_problem = error.details()
-                    self._site.log.warning("No connection, and trying again: %s", error.details())
-            self._stopping.wait(self._pause)
-            self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+        watcher = threading.Thread(target=self._watch, name="fedfraud-watcher")
+        watcher.start()
+        pause = _FIRST_PAUSE
+        try:
+            while not self._stopping.is_set():
+                route = Route.of(self._site)
+                route.check_certificate()
+                if self._converse(route):
+                    pause = _FIRST_PAUSE
+                elif not self._stopping.is_set():
+                    self._explain(route)
+                self._stopping.wait(pause * random.uniform(0.5, 1))
+                pause = min(2 * pause, _LONGEST_PAUSE)
+        finally:
+            self.stop()
+            watcher.join()
 
     def stop(self) -> None:
         self._stopping.set()
-        if self._channel is not None:
-            self._channel.close()
 
-    def _converse(self) -> None:
-        kit = self._site.kit()
-        credentials = grpc.ssl_channel_credentials(
-            kit.authority.encode(), identity.key_to_pem(self._site.key), kit.certificate.encode()
-        )
-        options = (
-            *transport.CHANNEL_OPTIONS,
-            ("grpc.use_local_subchannel_pool", 1),
-            ("grpc.enable_retries", 0),
-        )
+    def _converse(self, route: Route) -> bool:
+        """Until the stream ends. Say whether the coordinator ever let this site in."""
         replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        with grpc.secure_channel(kit.address, credentials, options) as self._channel:
+        with route.channel() as channel:
             try:
-                join = self._channel.stream_stream(f"/{transport.SERVICE}/{transport.METHOD}")
-                requests: Iterator[bytes] = join(
-                    iter(replies.get, None), metadata=[(transport.VERSION_HEADER, str(PROTOCOL_VERSION))]
-                )
-                for request in requests:
+                join = channel.stream_stream(f"/{transport.SERVICE}/{transport.JOIN}")
+                headers = [*route.headers, (transport.INSTANCE_HEADER, self._instance)]
+                self._stream = stream = join(iter(replies.get, None), metadata=headers)
+                for request in stream:
                     if request == transport.WELCOME:
-                        self._site.log.info("Connected to %s", kit.address)
-                        self._pause, self._last_problem = _FIRST_PAUSE, ""
+                        self._site.log.info("Connected to %s", route.address)
+                        self._connected, self._last_warning = True, ("", 0.0)
                     else:
                         replies.put(flower.to_wire(self._app(flower.from_wire(request), self._context)))
+            except grpc.RpcError as error:
+                raise_if_final(error)
+            except (FedfraudError, ValueError) as error:
+                self._site.log.error("The coordinator sent something that is no request: %s", error)
             finally:
                 replies.put(None)
+                was_connected, self._connected = self._connected, False
+        if was_connected:
+            self._site.log.info("Disconnected")
+        return was_connected
+
+    def _explain(self, route: Route) -> None:
+        try:
+            list(route.steps())
+        except TurnedAwayError:
+            raise
+        except FedfraudError as error:
+            last, when = self._last_warning
+            if str(error) != last or time.monotonic() - when > _SECONDS_BETWEEN_REMINDERS:
+                self._last_warning = (str(error), time.monotonic())
+                self._site.log.warning("Cannot connect, and will try again: %s", error)
+
+    def _watch(self) -> None:
+        """Keep the heartbeat, and dial again after `client trust`, so that the coordinator hears of it."""
+        awaited_trust = False
+        with Heartbeat(self._site.path) as heartbeat:
+            while not self._stopping.wait(_WATCH_SECONDS):
+                with suppress(OSError):
+                    heartbeat.beat() if self._connected else heartbeat.stop()
+                awaits_trust = self._site.awaits_trust()
+                if awaited_trust and not awaits_trust and self._gate.is_idle and self._stream:
+                    self._stream.cancel()
+                awaited_trust = awaits_trust
+        if self._stream:
+            self._stream.cancel()

@@ -13,21 +13,32 @@ from fedfraud_common.roster import Roster
 
 
 class Epoch:
-    def __init__(self, name: str, signer: identity.PrivateKey, roster: Roster, opening: bytes) -> None:
+    def __init__(
+        self,
+        name: str,
+        signer: identity.PrivateKey,
+        roster: Roster,
+        opening: bytes,
+        exported: tuple[str, int] | None = None,
+    ) -> None:
         """`opening` is the digest of the request that began the epoch."""
         self._name = name
         self._roster = roster
         self._opening = opening
-        self._secret = X25519PrivateKey.generate()
+        self._secret = (
+            X25519PrivateKey.from_private_bytes(bytes.fromhex(exported[0]))
+            if exported
+            else X25519PrivateKey.generate()
+        )
         self._masks: Masks | None = None
-        self._last_step = -1
+        self._last_step = exported[1] if exported else -1
         public = self._secret.public_key().public_bytes_raw().hex()
         self.key = MaskingKey(
             public=public, signature=identity.sign(signer, key_statement(opening, name, public))
         )
 
     def link(self, link: Link) -> None:
-        if link.keys.keys() != self._roster.keys.keys() or link.keys[self._name] != self.key:
+        if link.keys.keys() != self._roster.keys.keys() or link.keys[self._name].public != self.key.public:
             raise SiteError(Code.FORGED_KEY, "the masking keys are not those of the roster")
         peers = {name: key for name, key in link.keys.items() if name != self._name}
         for name, key in peers.items():
@@ -44,3 +55,7 @@ class Epoch:
             raise SiteError(Code.STEP_REUSED, f"step {number} is not after step {self._last_step}")
         self._last_step = number
         return self._masks
+
+    def export(self) -> tuple[str, int]:
+        """The key and the last step, only ever together, for a runtime that keeps them in its own memory."""
+        return self._secret.private_bytes_raw().hex(), self._last_step

@@ -1,25 +1,32 @@
 """A site's folder: its settings, its key, the roster that it trusts, its log and its models."""
 
 import logging
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Literal
 
 import tomli_w
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
+from pydantic import Field
 
 from fedfraud_client.audit import AuditLog, Entry
+from fedfraud_client.data.screening import Verdict, screen
 from fedfraud_client.data.source import Reading, SiteData
 from fedfraud_client.policy import Policy
+from fedfraud_client.site import Preparation
 from fedfraud_common import files, identity
 from fedfraud_common.errors import Code, FedfraudError, SiteError
 from fedfraud_common.model import Model
+from fedfraud_common.protocol import Open
+from fedfraud_common.records import Record
 from fedfraud_common.roster import Roster, SiteName
-from fedfraud_common.transport import Kit
+from fedfraud_common.transport import Address, Kit
 
 SETTINGS, KEY, REQUEST, KIT = "site.toml", "site.key", "request.pem", "kit.toml"
 ROSTER, PROPOSED_ROSTER = "roster.toml", "roster.proposed.toml"
-AUDIT_LOG, LOG, MODELS = "audit.jsonl", "site.log", "models"
+AUDIT_LOG, LOG = "audit.jsonl", "site.log"
+MODELS, JOBS = "models", "jobs"
 
 _SETTINGS_HEADING = """\
 # This site's data and policy. It is read afresh for every job.
@@ -39,6 +46,19 @@ class SiteSettings(Policy, Reading):
     data: str
     """A file, a folder or a pattern. A relative one starts at the site's folder."""
     edges: str | None = None
+    address: Address | None = None
+    """Another of the coordinator's names than the one in the kit."""
+    proxy: str | None = Field(None, pattern=r"^http://([^\s/@]+@)?([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?/?$")
+    benefit_report: bool = True
+
+
+class JobNote(Record):
+    """What the site remembers of a job, in jobs/<job>.toml."""
+
+    format: Literal[1] = 1
+    roster: Roster
+    fingerprint: str
+    preparation: Preparation | None = None
 
 
 class SiteFolder:
@@ -53,11 +73,24 @@ class SiteFolder:
             raise FedfraudError(f"{path / KEY} is damaged") from error
         self.log = logging.getLogger(f"fedfraud.site.{self.name}")
         self.audit = AuditLog(path / AUDIT_LOG)
+        self.on_model: Callable[[str], None] = lambda job_id: None
 
     @classmethod
-    def create(cls, path: Path, settings: SiteSettings) -> "SiteFolder":
+    def create(
+        cls, path: Path, name: str, data: str, edges: str | None, chosen: Mapping[str, object]
+    ) -> tuple["SiteFolder", list[Verdict]]:
+        """A new site that lists every column that does not look personal, and the verdict on each."""
         if (path / SETTINGS).exists():
             raise FedfraudError(f"{path} is a site's folder already; edit its {SETTINGS}, or choose another")
+        places = {
+            key: str(Path(place).expanduser().absolute())
+            for key, place in (("data", data), ("edges", edges))
+            if place
+        }
+        settings = SiteSettings.from_settings({"name": name, "columns": (), **places, **chosen}, "options")
+        verdicts = screen(SiteData(data, edges, settings).table)
+        listed = {"columns": [verdict.name for verdict in verdicts if not verdict.withheld_as]}
+        settings = SiteSettings.from_settings(settings.model_dump() | listed, data)
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         key = identity.new_key()
         request = x509.CertificateSigningRequestBuilder().subject_name(identity.subject(settings.name))
@@ -66,7 +99,7 @@ class SiteFolder:
         written = settings.model_dump(exclude_none=True)
         ordered = {name: written.pop(name) for name in ("format", "name", "data")} | written
         files.write(path / SETTINGS, _SETTINGS_HEADING + tomli_w.dumps(ordered))
-        return cls(path)
+        return cls(path), verdicts
 
     def policy(self) -> SiteSettings:
         try:
@@ -100,12 +133,14 @@ class SiteFolder:
     def roster(self, name: str = ROSTER) -> Roster | None:
         return Roster.load_toml(self.path / name) if (self.path / name).exists() else None
 
-    def admit(self, roster: Roster) -> None:
+    def admit(self, roster: Roster, *, pin: bool) -> None:
         pinned = self.roster()
-        if pinned is None:
+        if pinned is None and pin:
             roster.save_toml(self.path / ROSTER)
             self.log.info("Pinned the roster: %s", ", ".join(roster.names))
-        elif pinned != roster:
+        elif pinned == roster:
+            (self.path / PROPOSED_ROSTER).unlink(missing_ok=True)
+        elif pinned:
             roster.save_toml(self.path / PROPOSED_ROSTER)
             raise SiteError(
                 Code.ROSTER_CHANGED,
@@ -113,18 +148,43 @@ class SiteFolder:
                 f"If that is right, run `fedfraud client trust {self.path}`",
             )
 
-    def trust(self) -> list[str]:
-        """Accept the roster that was last refused, and say what that changes."""
+    def awaits_trust(self) -> bool:
+        return (self.path / PROPOSED_ROSTER).exists()
+
+    def proposed_changes(self) -> list[str]:
         proposed, pinned = self.roster(PROPOSED_ROSTER), self.roster()
-        if proposed is None:
-            return []
-        (self.path / PROPOSED_ROSTER).replace(self.path / ROSTER)
-        return proposed.changes_from(pinned or proposed)
+        return proposed.changes_from(pinned) if proposed and pinned else []
+
+    def trust(self) -> list[str]:
+        """Accept the roster that the coordinator last showed, and say what that changes."""
+        if changes := self.proposed_changes():
+            (self.path / PROPOSED_ROSTER).replace(self.path / ROSTER)
+        return changes
 
     def record(self, entry: Entry) -> None:
         self.audit.append(entry)
 
-    def keep(self, job_id: str, model: Model) -> None:
-        path = self.path / MODELS / f"{job_id}.fedfraud"
-        model.save(path)
-        self.log.info("Job %s is done; the model is %s", job_id, path)
+    def job_note(self, job_id: str) -> JobNote | None:
+        path = self.path / JOBS / f"{job_id}.toml"
+        return JobNote.load_toml(path) if path.exists() else None
+
+    def confirm_data(self, opening: Open, fingerprint: str) -> None:
+        note = self.job_note(opening.job_id)
+        if note is None or note.roster != opening.roster:  # On a new roster a job starts afresh.
+            JobNote(roster=opening.roster, fingerprint=fingerprint).save_toml(
+                self.path / JOBS / f"{opening.job_id}.toml"
+            )
+        elif note.fingerprint != fingerprint:
+            raise SiteError(Code.DATA_CHANGED, f"the data has changed since job {opening.job_id} began")
+
+    def model_path(self, job_id: str) -> Path:
+        return self.path / MODELS / f"{job_id}.fedfraud"
+
+    def keep(self, job_id: str, model: Model, preparation: Preparation) -> None:
+        model.save(self.model_path(job_id))
+        self.log.info("Job %s is done; the model is %s", job_id, self.model_path(job_id))
+        if preparation.kinds and (note := self.job_note(job_id)):
+            note.model_copy(update={"preparation": preparation}).save_toml(
+                self.path / JOBS / f"{job_id}.toml"
+            )
+            self.on_model(job_id)

@@ -27,24 +27,29 @@ class LabelledColumns:
                 raise SiteError(Code.MISSING_ENTITY, f"the data has no column {job.entity!r}")
             wanted[job.entity] = Kind.IDENTITY
         self._job = job
-        self._columns = dict(records.read(wanted, job.labelling))
-        self._graph = records.graph(job.id) if isinstance(job, GraphJob) else None
-        self._entities: Hashes | None = self._columns.pop(job.entity) if job.entity else None
+        self.columns = dict(records.read(wanted, job.labelling))
+        self.graph = records.graph(job.id) if isinstance(job, GraphJob) else None
+        self._entities: Hashes | None = self.columns[job.entity] if job.entity else None
         self._kinds = {name: kind for name, kind in kinds.items() if name != job.entity}
-        self._classes = self._columns[job.label]
+        self._classes = self.columns[job.label]
         self.labels = np.where(self._classes > 1, np.int8(0), self._classes)
         if (self.labels < 0).all():
             raise SiteError(Code.NO_ROWS, f"every label in column {job.label!r} is blank")
-        ordered = (self._columns[name] for name in sorted(self._kinds, key=column_key))
+        ordered = (self.columns[name] for name in sorted(self._kinds, key=column_key))
         self._keys = row_keys.content_keys(ordered, len(self.labels), job.seed)
         self._sorted: dict[Input, Keys] = {}
         self.training: Bools = self.labels >= 0
         self.validation: Bools = np.zeros(len(self.labels), bool)
 
+    def fingerprint(self) -> str:
+        """The same for the same rows and edges, in whatever order."""
+        keys = self.graph.refined(self._keys) if self.graph else self._keys
+        return f"{(keys if self._entities is None else keys ^ self._entities).sum():016x}"
+
     def split(self, split: SplitRows) -> None:
         training, validation = self.labels >= 0, np.zeros(len(self.labels), bool)
         if self._job.time:
-            when = self._columns[self._job.time].astype(np.float32)  # As they were counted.
+            when = self.columns[self._job.time].astype(np.float32)  # As they were counted.
             if split.validate_during:
                 validation = training & (when >= split.validate_during[0]) & (when < split.validate_during[1])
             if split.train_before is not None:
@@ -63,9 +68,9 @@ class LabelledColumns:
         ]
 
     def count_edges(self) -> Ints:
-        if self._graph is None:
+        if self.graph is None:
             raise MalformedError("the job has no graph")
-        return np.array([self._graph.nodes, self._graph.edges, self._graph.outside_edges])
+        return np.array([self.graph.nodes, self.graph.edges, self.graph.outside_edges])
 
     def count_cells(self, question: CountCells) -> Ints:
         self._prepare(question.inputs)
@@ -81,18 +86,18 @@ class LabelledColumns:
             kind = (
                 Kind.NUMBER if source.around and source.column == DEGREE else self._kinds.get(source.column)
             )
-            if kind is not source.kind or (source.around and self._graph is None):
+            if kind is not source.kind or (source.around and self.graph is None):
                 raise MalformedError(f"{source.name!r} is not among the job's columns")
-        if self._graph and (
-            lacking := [each for each in inputs if each.around and each.name not in self._columns]
+        if self.graph and (
+            lacking := [each for each in inputs if each.around and each.name not in self.columns]
         ):
             from fedfraud_common.neighbourhoods import neighbourhood_columns
 
-            self._columns |= neighbourhood_columns(lacking, self._columns, self._graph)
+            self.columns |= neighbourhood_columns(lacking, self.columns, self.graph)
 
     def _sorted_keys(self, source: Input) -> Keys:
         if source not in self._sorted:
-            values = source.read(self._columns)[self.training]
+            values = source.read(self.columns)[self.training]
             if source.view == "category":
                 keys = cells.category_keys(self._once_per_entity(values))
             else:
@@ -113,17 +118,17 @@ class LabelledColumns:
         self._sorted.clear()
         self._prepare(schema.features)
         nodes = None
-        if self._graph and isinstance(self._job, AgnnJob):
+        if self.graph and isinstance(self._job, AgnnJob):
             places = np.flatnonzero(self.training), np.flatnonzero(self.validation)
-            nodes = Nodes(self._graph, schema.values(self._columns), self._classes, *places)
+            nodes = Nodes(self.graph, schema.values(self.columns), self._classes, *places)
         last_use = {feature.source: feature for feature in schema.features}
         training, validation = [], []
         for feature in schema.features:
-            values = feature.coded(feature.read(self._columns))
+            values = feature.coded(feature.read(self.columns))
             training.append(values[self.training])
             validation.append(values[self.validation])
             if last_use[feature.source] is feature:
-                del self._columns[feature.source]
+                del self.columns[feature.source]
         return (
             Rows(training, self.labels[self.training], self._keys[self.training]),
             Rows(validation, self.labels[self.validation], self._keys[self.validation]),

@@ -26,14 +26,13 @@ class Policy(Record):
         key = column_key(column)
         return next((name for name in self.columns if column_key(name) == key), None)
 
-    def check_job(self, job: Job, roster: Roster) -> None:
+    def check_model(self, job: Job) -> None:
         if job.model not in self.models:
             raise SiteError(Code.MODEL_NOT_ALLOWED, f"site.toml does not list {job.model!r} under `models`")
         if isinstance(job, MergeJob):
             self.require("local-trees")
         if isinstance(job, AveragingJob) and job.strategy == "fedmedian":
             self.require("unmasked-updates")
-        self._check_size(len(roster.keys))
 
     def require(self, permission: Permission) -> None:
         if permission not in self.allow:
@@ -47,12 +46,12 @@ class Policy(Record):
 
     def check_cohort(self, cohort: tuple[str, ...], job: Job, roster: Roster) -> None:
         """A cohort short of the whole roster must not let two totals differ by fewer than `min_cohort`."""
-        self._check_size(len(cohort))
+        self.check_size(len(cohort))
         if not roster.is_union_of_groups(cohort, job.group_size):
             raise SiteError(Code.COHORT_CUTS_GROUP, f"the cohort {', '.join(cohort)} cuts through a group")
-        self._check_size(min(map(len, roster.groups(job.group_size))))
+        self.check_size(min(map(len, roster.groups(job.group_size))))
 
-    def _check_size(self, sites: int) -> None:
+    def check_size(self, sites: int) -> None:
         if sites < self.min_cohort:
             raise SiteError(
                 Code.COHORT_TOO_SMALL, f"a sum over {sites} sites; `min_cohort` is {self.min_cohort}"

@@ -4,6 +4,8 @@ import logging
 from collections.abc import Mapping
 from typing import Protocol
 
+from pydantic import Field
+
 from fedfraud_client.audit import Entry
 from fedfraud_client.policy import Policy
 from fedfraud_common.arrays import Columns
@@ -11,6 +13,9 @@ from fedfraud_common.columns import BINARY, Kind, Labelling
 from fedfraud_common.graph import Graph
 from fedfraud_common.identity import PrivateKey
 from fedfraud_common.model import Model
+from fedfraud_common.protocol import Open
+from fedfraud_common.questions import SplitRows
+from fedfraud_common.records import Record
 from fedfraud_common.roster import Roster
 
 
@@ -29,6 +34,13 @@ class Records(Protocol):
     def read(self, kinds: Mapping[str, Kind], labelling: Labelling = BINARY) -> Columns: ...
 
 
+class Preparation(Record):
+    """How a job read and split the site's rows."""
+
+    kinds: dict[str, Kind] = Field(default_factory=dict)
+    split: SplitRows = SplitRows()
+
+
 class Site(Protocol):
     name: str
     key: PrivateKey
@@ -38,9 +50,12 @@ class Site(Protocol):
 
     def records(self) -> Records: ...
 
-    def admit(self, roster: Roster) -> None:
-        """Raise unless this is the pinned roster."""
+    def admit(self, roster: Roster, *, pin: bool) -> None:
+        """Raise if another roster is pinned. If none is, `pin` this one."""
+
+    def confirm_data(self, opening: Open, fingerprint: str) -> None:
+        """Raise if this job began on other data."""
 
     def record(self, entry: Entry) -> None: ...
 
-    def keep(self, job_id: str, model: Model) -> None: ...
+    def keep(self, job_id: str, model: Model, preparation: Preparation) -> None: ...

@@ -9,14 +9,17 @@ import numpy as np
 
 from fedfraud_client.labelled import LabelledColumns
 from fedfraud_client.rows import Material
-from fedfraud_client.site import Records
+from fedfraud_client.site import Preparation, Records
 from fedfraud_client.trainers import trainer_for
 from fedfraud_client.trainers.base import Answer, Trainer
-from fedfraud_common import parallel
+from fedfraud_client.units import warn_of_other_units
+from fedfraud_common import fixed_point, parallel, row_keys
 from fedfraud_common.arrays import Floats, Ints
+from fedfraud_common.effects import column_effects
 from fedfraud_common.job import AnyJob
 from fedfraud_common.metrics import FINE_CELLS, Curve, count_scores, shown
 from fedfraud_common.questions import (
+    TALLY_BITS,
     CountBins,
     CountCells,
     CountEdges,
@@ -25,14 +28,12 @@ from fedfraud_common.questions import (
     Fact,
     Question,
     SplitRows,
+    SumEffects,
     UseColumns,
     UseSchema,
 )
 from fedfraud_common.records import MalformedError
 from fedfraud_common.schema import Feature
-
-_GROSS_FACTOR = 20
-_SAMPLE_ROWS = 5000
 
 
 class Workspace:
@@ -40,16 +41,22 @@ class Workspace:
         self._site = site
         self._job = job
         self._sites = sites
-        self._records = records
+        self.records = records
         self._log = log
+        self.preparation = Preparation()
+        self.fingerprint = ""
+        """Of the rows as they were read. It never leaves the site."""
         self._stage: LabelledColumns | Trainer | None = None
 
     def learn(self, fact: Fact) -> None:
         match self._stage, fact:
             case None, UseColumns():
-                self._stage = LabelledColumns(self._records, self._job, fact.kinds)
+                self._stage = LabelledColumns(self.records, self._job, fact.kinds)
+                self.fingerprint = self._stage.fingerprint()
+                self.preparation = Preparation(kinds=fact.kinds)
             case LabelledColumns() as columns, SplitRows():
                 columns.split(fact)
+                self.preparation = Preparation(kinds=self.preparation.kinds, split=fact)
             case LabelledColumns() as columns, UseSchema():
                 training, validation, nodes = columns.encode(fact.agreed)
                 material = Material(
@@ -64,7 +71,7 @@ class Workspace:
                     fact.frauds,
                     self._log,
                 )
-                _warn_of_other_units(material)
+                warn_of_other_units(material)
                 self._stage = trainer_for(self._job, material)
             case Trainer() as trainer, _:
                 trainer.learn(fact)
@@ -83,6 +90,8 @@ class Workspace:
                 return _count_bins(trainer.material)
             case Trainer() as trainer, CountScores():
                 return self._count_scores(trainer, question)
+            case Trainer() as trainer, SumEffects():
+                return _sum_effects(trainer.material, question)
             case Trainer() as trainer, _:
                 return trainer.answer(question)
         raise MalformedError(f"{type(question).__name__} is out of turn")
@@ -116,24 +125,10 @@ def _count_bins(material: Material) -> Ints:
     return np.concatenate(parallel.each(lambda pair: count(*pair), features))
 
 
-def _warn_of_other_units(material: Material) -> None:
-    stride = max(1, len(material.training) // _SAMPLE_ROWS)
-    for feature, values in zip(material.schema.features, material.training.values, strict=True):
-        if difference := _gross_difference(feature, values[::stride]):
-            material.log.warning("Column %r differs from the other sites': %s", feature.column, difference)
-
-
-def _gross_difference(feature: Feature, values: Floats) -> str | None:
-    present = values[~np.isnan(values)]
-    if len(present) < 50:
-        return None
-    if feature.view == "category":
-        rare = bool(feature.buckets) and len(feature.buckets) < 20 and (present == 0).mean() > 0.9
-        return (
-            "nearly all of its categories are rare in the federation. Are they spelt alike?" if rare else None
-        )
-    low, median, high = np.quantile(present, [0.25, 0.5, 0.75])
-    own, pooled = max(abs(low), abs(high)), abs(feature.center) + feature.scale
-    if feature.view == "number" and high > low and not 1 / _GROSS_FACTOR < own / pooled < _GROSS_FACTOR:
-        return f"its median is {median:.4g} here and {feature.center:.4g} overall. Is the unit the same?"
-    return None
+def _sum_effects(material: Material, question: SumEffects) -> Ints:
+    material.require_fit(question.predictor)
+    rows = material.rows(question.rows)
+    frauds = rows.take((rows.labels == 1) & (row_keys.uniform(rows.keys) < question.share))
+    effects = column_effects(material.schema, question.predictor, frauds.values)
+    total: Ints = fixed_point.quantise(effects, TALLY_BITS, terms=2 * material.federation_rows).sum(axis=1)
+    return total

@@ -1,6 +1,6 @@
 """Short names for the array types that cross module borders."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,9 @@ Hashes = NDArray[np.uint64]
 Ints = NDArray[np.int64]
 Keys = NDArray[np.uint32]
 Array = NDArray[Any]
+
+Values = Sequence[Floats] | Floats
+"""A vector for each feature, from `Schema.values`."""
 
 Columns = Mapping[str, Array]
 """Parsed columns of equal length, by name. `columns.Kind` gives each one's type."""

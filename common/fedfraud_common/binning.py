@@ -7,11 +7,11 @@ from fedfraud_common.kernels import kernel
 
 
 @kernel
-def find_bins(values: Floats, edges: Floats, bins: Bytes) -> None:
+def find_bins(values: Floats, edges: Floats, bins: Bytes, first: int) -> None:
     """A value's bin is the number of its feature's edges that it reaches; a gap reaches none.
 
     `edges` has a row for each feature, padded with NaN. Comparing with every edge is quicker than a
-    binary search, as it runs on many values at once.
+    binary search, as it runs on many values at once. The records go into `bins` from column `first` on.
     """
     reached = np.empty(values.shape[1], np.int32)
     for feature in range(len(values)):
@@ -22,5 +22,6 @@ def find_bins(values: Floats, edges: Floats, bins: Bytes) -> None:
                 break
             for place in range(len(row)):
                 reached[place] += row[place] >= edge
+        found = bins[feature, first:]
         for place in range(len(row)):
-            bins[feature, place] = reached[place]
+            found[place] = reached[place]

@@ -14,6 +14,7 @@ class Code(IntEnum):
     BAD_MESSAGE = 2
     BEHIND = 3
     BAD_REPLY = 4
+    FILE_SYSTEM = 5
 
     UNREADABLE_DATA = 10
     NO_HEADER = 11
@@ -49,6 +50,7 @@ EXPLANATIONS = {
     Code.BAD_MESSAGE: "could not understand a request",
     Code.BEHIND: "lost its connection or was restarted",
     Code.BAD_REPLY: "sent something that is no reply to the request",
+    Code.FILE_SYSTEM: "cannot read or write its files; its disk may be full",
     Code.UNREADABLE_DATA: "cannot read its data",
     Code.NO_HEADER: "has a data file without a header",
     Code.MALFORMED_ROW: "has a malformed row in its data",

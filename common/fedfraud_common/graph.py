@@ -60,7 +60,11 @@ class Graph:
 
         Floating-point sums depend on their order, and sampling turns a last bit into another neighbour.
         """
+        return np.argsort(self.refined(keys))
+
+    def refined(self, keys: Hashes) -> Hashes:
+        """Each node's key, mixed with those of the nodes a few hops around it."""
         for step in range(_REFINEMENTS):
             running = np.concatenate([np.zeros(1, np.uint64), keys[self.neighbours].cumsum()])
             keys = row_keys.mix(row_keys.mix(keys, step) + np.diff(running[self.starts]), step)
-        return np.argsort(keys)
+        return keys

@@ -91,6 +91,7 @@ class AveragingJob(Job):
     proximal_mu: Rate = 0.01
     server_learning_rate: Rate = 0.01
     smoothing: float = Field(0, ge=0, lt=1)
+    validate_every: Count | None = None
 
 
 class NeuralJob(AveragingJob):

@@ -22,5 +22,10 @@ MAX_DEPTH = 40
 MAX_NODES = 2_000_000
 """In one model."""
 
+MAX_REASONS = 20
+MAX_RECORDS = 10_000
+MAX_BODY_BYTES = 2**23
+"""In one request to the scoring service."""
+
 MAX_SUM_LENGTH = 2**22
 MAX_MESSAGE_BYTES = 2**27

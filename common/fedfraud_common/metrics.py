@@ -13,6 +13,7 @@ from fedfraud_common.records import Record
 
 FINE_CELLS = 8192
 COARSE_CELLS = 512
+ALERT_RATES = (0.001, 0.0025, 0.005, 0.01, 0.02, 0.05, 0.1)
 
 # Cells are even in asinh(4 × log-odds), out to log-odds of ±64: fine where weak models crowd.
 _STRETCH = 4.0
@@ -24,10 +25,15 @@ def sigmoid(margins: Array) -> Doubles:
     return probabilities
 
 
+def score_cells(margins: Array, cells: int) -> Ints:
+    place = (np.arcsinh(margins.astype(np.float64) * _STRETCH) / _REACH + 1) * cells / 2
+    found: Ints = np.clip(place, 0, cells - 1).astype(np.int64)
+    return found
+
+
 def count_scores(margins: Array, labels: Array, cells: int) -> Ints:
     """A row for each class and a column for each cell, lowest scores first."""
-    place = (np.arcsinh(margins.astype(np.float64) * _STRETCH) / _REACH + 1) * cells / 2
-    cell = np.clip(place, 0, cells - 1).astype(np.int64)
+    cell = score_cells(margins, cells)
     return np.bincount(labels.astype(np.int64) * cells + cell, minlength=2 * cells).reshape(2, cells)
 
 
@@ -52,6 +58,16 @@ class Metrics(Record):
     alert_rate: float | None
     rows: int
     frauds: int
+
+
+class Budget(Record):
+    """What a team catches if it can look at `alert_rate` of all rows."""
+
+    alert_rate: float
+    alerts: int
+    precision: float | None
+    recall: float | None
+    value_caught: float | None = None
 
 
 @dataclass(frozen=True)
@@ -133,6 +149,19 @@ class Curve:
             alert_rate=_ratio(alerts, rows),
             rows=rows,
             frauds=self.frauds,
+        )
+
+    def budgets(self) -> tuple[Budget, ...]:
+        points = {rate: self.within(rate) for rate in ALERT_RATES}
+        return tuple(
+            Budget(
+                alert_rate=rate,
+                alerts=int(self.alerts[point]),
+                precision=_ratio(self.caught[point], self.alerts[point]),
+                recall=_ratio(self.caught[point], self.frauds),
+            )
+            for rate, point in points.items()
+            if self.alerts[point]
         )
 
     def precision_by_recall(self, points: int = 50) -> tuple[float, ...]:

@@ -1,24 +1,21 @@
 """The model file: the agreed schema, a predictor, its calibration and its alert threshold.
 
-The file is a line that gives the format version, then one packed record. It holds no counts.
+It holds no counts and no gradient sums.
 """
 
-import re
 from pathlib import Path
 from typing import Self
 
 from pydantic import Field, model_validator
 
-from fedfraud_common import files
-from fedfraud_common.arrays import Array, Columns, Doubles
+from fedfraud_common.arrays import Array, Columns, Doubles, Ints
 from fedfraud_common.calibration import Calibration
-from fedfraud_common.errors import FedfraudError
+from fedfraud_common.drift import Profile
 from fedfraud_common.graph import Graph
 from fedfraud_common.job import AnyJob
-from fedfraud_common.limits import MAX_MESSAGE_BYTES
-from fedfraud_common.metrics import sigmoid
+from fedfraud_common.metrics import Curve, cell_margins, sigmoid
 from fedfraud_common.predictors import AnyPredictor
-from fedfraud_common.records import MalformedError, Record
+from fedfraud_common.records import Record, require
 from fedfraud_common.roster import SiteName
 from fedfraud_common.schema import Schema
 
@@ -31,13 +28,18 @@ class Model(Record):
     members: tuple[SiteName, ...]
     encoder: Schema
     predictor: AnyPredictor
-    calibration: Calibration | None
+    profile: Profile
+    version: str = Field(max_length=50)
+    """Of the fedfraud that trained it."""
+    calibration: Calibration | None = None
     """None if there were no validation rows to fit one on."""
-    threshold: float = Field(ge=0, le=1)
+    refitted_locally: bool = False
+    threshold: float = Field(1, ge=0, le=1)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         self.predictor.check(self.encoder)
+        require(len(self.profile.features) == len(self.encoder.features), "the profile is of other features")
         return self
 
     def scores(self, columns: Columns, graph: Graph | None = None) -> Doubles:
@@ -49,21 +51,23 @@ class Model(Record):
     def probabilities(self, margins: Array) -> Doubles:
         return self.calibration.probabilities(margins) if self.calibration else sigmoid(margins)
 
+    def refitted(self, counts: Ints, *, calibrate: bool, alert_rate: float | None) -> tuple["Model", int]:
+        """With a threshold, and if asked a calibration, from `count_scores`; and how many rows alert."""
+        calibration = Calibration.fit(counts) if calibrate else self.calibration
+        curve, cells = Curve.of_counts(counts), counts.shape[1]
+        if alert_rate:
+            alerting = curve.within(alert_rate)
+        else:
+            alerting = cells // 2 - 1 if self.job.alert_rule == "majority" else curve.best_f1()
+        starts = (calibration or Calibration()).probabilities(cell_margins(cells, 0))
+        threshold = float(starts[-alerting]) if alerting else 1
+        return self.model_copy(update={"calibration": calibration, "threshold": threshold}), int(
+            curve.alerts[alerting]
+        )
+
     def save(self, path: Path) -> None:
-        files.write(path, b"fedfraud model %d\n" % FORMAT_VERSION + self.pack())
+        self.save_file(path, "model", FORMAT_VERSION)
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        with path.open("rb") as file:
-            heading = re.fullmatch(rb"fedfraud model (\d+)\n", file.readline(32))
-            if not heading:
-                raise FedfraudError(f"{path} is not a fedfraud model")
-            if int(heading[1]) != FORMAT_VERSION:
-                raise FedfraudError(
-                    f"{path} has model format {int(heading[1])}, and this fedfraud reads format "
-                    f"{FORMAT_VERSION}; upgrade fedfraud"
-                )
-            try:
-                return cls.unpack(file.read(MAX_MESSAGE_BYTES))
-            except MalformedError as error:
-                raise FedfraudError(f"{path} is damaged: {error}") from error
+        return cls.load_file(path, "model", FORMAT_VERSION)

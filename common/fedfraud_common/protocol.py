@@ -1,11 +1,16 @@
-"""The four requests of a job, and the replies that are not sums.
+"""The coordinator's requests, and the replies that are not sums. A job takes four:
 
     Open  -> Offer       the job and the roster; the site's columns and a fresh, signed masking key
     Link  -> nothing     everyone's masking keys
     Step  -> masked sum  a question, after any facts that the site has yet to hear
     Close -> nothing     the finished model
 
-A request is a list of packed records: one of these four, and after a `Step` its facts and question.
+Two more come between jobs:
+
+    Greet   -> Introduction
+    Inspect -> Findings
+
+A request is a list of packed records: one of these, and after a `Step` its facts and question.
 """
 
 from typing import Annotated
@@ -13,12 +18,13 @@ from typing import Annotated
 from pydantic import Field
 
 from fedfraud_common.columns import Kind
+from fedfraud_common.errors import Code
 from fedfraud_common.job import AnyJob, Name
 from fedfraud_common.limits import MAX_COLUMNS
 from fedfraud_common.masking import digest
 from fedfraud_common.model import Model
 from fedfraud_common.records import Record
-from fedfraud_common.roster import Roster, SiteName
+from fedfraud_common.roster import PublicKey, Roster, SiteName
 
 PROTOCOL_VERSION = 1
 
@@ -68,3 +74,25 @@ class Step(Request):
 class Close(Request):
     model: Model | None
     """None if the job failed."""
+
+
+class Greet(Request):
+    roster: Roster | None
+
+
+class Introduction(Record):
+    name: SiteName
+    key: PublicKey
+    trusts: bool
+
+
+class Inspect(Request):
+    """A dry run."""
+
+    job: AnyJob
+    roster: Roster
+
+
+class Findings(Record):
+    columns: dict[Name, Kind] | None = Field(max_length=MAX_COLUMNS)
+    problems: tuple[tuple[Code, str], ...] = Field(max_length=10)

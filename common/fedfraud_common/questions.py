@@ -95,6 +95,14 @@ class CountScores(Question):
     cells: int = Field(ge=2, le=FINE_CELLS)
 
 
+class SumEffects(Question):
+    """For each column, how much it raises the log-odds, summed over a sample of the frauds."""
+
+    predictor: AnyPredictor
+    rows: RowSet
+    share: float = Field(gt=0, le=1)
+
+
 class TrainLocally(Question):
     """The site's share n·α / N of the weight, that share times its change to each parameter, and for
     `agnn` each layer's summed similarity and count of sampled edges."""

@@ -5,6 +5,7 @@ Unpacking runs no code from the bytes, and every field passes its type's checks.
 """
 
 import difflib
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
@@ -28,6 +29,7 @@ from fedfraud_common.arrays import Array, Bytes, Doubles, Floats, Ints
 from fedfraud_common.errors import FedfraudError
 
 _FIELDS_PREFIX = "record:"
+_LARGEST_FILE = 2**29
 
 
 class MalformedError(FedfraudError):
@@ -74,6 +76,25 @@ class Record(BaseModel):
             return cls.model_validate(settings)
         except ValidationError as error:
             raise FedfraudError(f"{origin}: {_first_problem(error)}") from error
+
+    def save_file(self, path: Path, kind: str, version: int) -> None:
+        """A line that gives the kind of file and its format version, and then the packed record."""
+        files.write(path, f"fedfraud {kind} {version}\n".encode() + self.pack())
+
+    @classmethod
+    def load_file(cls, path: Path, kind: str, version: int) -> Self:
+        with path.open("rb") as file:
+            heading = re.fullmatch(rf"fedfraud {kind} (\d+)\n".encode(), file.readline(64))
+            if not heading:
+                raise FedfraudError(f"{path} is not a fedfraud {kind}")
+            if (found := int(heading[1])) != version:
+                raise FedfraudError(
+                    f"{path} has format {found}, and this fedfraud reads {version}; upgrade it"
+                )
+            try:
+                return cls.unpack(file.read(min(path.stat().st_size, _LARGEST_FILE)))
+            except MalformedError as error:
+                raise FedfraudError(f"{path} is damaged: {error}") from error
 
     @classmethod
     def load_toml(cls, path: Path) -> Self:

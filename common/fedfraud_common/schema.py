@@ -4,14 +4,13 @@ parsed columns --values--> a float32 vector for each feature --bins--> uint8, fo
                                                              --dense-> float32, for the others
 """
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from fedfraud_common.arrays import Array, Bools, Bytes, Columns, Floats, Ints
+from fedfraud_common.arrays import Array, Bools, Bytes, Columns, Floats, Ints, Values
 from fedfraud_common.columns import CATEGORY_BITS, Kind
 from fedfraud_common.graph import Graph
 from fedfraud_common.limits import MAX_COLUMNS
@@ -27,7 +26,7 @@ MAX_SCALED = 12.0
 """Scaled numbers stop here, 80,000 spreads from the median, which bounds every fixed-point sum."""
 
 _ROWS_BINNED_AT_ONCE = 2048
-_HOUR, _DAY, _THURSDAY = 3600, 86400, 3
+HOUR, DAY, THURSDAY = 3600, 86400, 3
 
 
 class Input(Record):
@@ -62,9 +61,9 @@ class Input(Record):
         """`columns` must include `neighbourhoods.neighbourhood_columns` if this looks at the graph."""
         column = columns[self.source]
         if self.view == "hour":
-            return (column // _HOUR % 24).astype(np.float32)
+            return (column // HOUR % 24).astype(np.float32)
         if self.view == "weekday":  # Monday is 0, and 1970 began on a Thursday.
-            return ((column // _DAY + _THURSDAY) % 7).astype(np.float32)
+            return ((column // DAY + THURSDAY) % 7).astype(np.float32)
         return column
 
 
@@ -98,6 +97,10 @@ class Feature(Input):
         starts = np.arange(1, self.width) if self.view == "category" else np.r_[-np.inf, self.edges]
         return starts.astype(np.float32)
 
+    def least_in(self, bins: int) -> float:
+        """The least number in a set of bins, given as bits; infinity if the set has none but the gaps'."""
+        return next((float(start) for bit, start in enumerate(self.bin_starts, 1) if bins >> bit & 1), np.inf)
+
     @cached_property
     def _lookup(self) -> tuple[Array, Floats]:
         buckets = np.array([*self.buckets, 2**CATEGORY_BITS], np.uint32)
@@ -130,6 +133,21 @@ class Schema(Record):
         """The columns that the encoder reads."""
         return {feature.column: feature.kind for feature in self.features if feature.column != DEGREE}
 
+    @cached_property
+    def sources(self) -> tuple[str, ...]:
+        """The columns behind the features, each once."""
+        return tuple(dict.fromkeys(feature.source for feature in self.features))
+
+    @cached_property
+    def source_places(self) -> Ints:
+        places = {source: place for place, source in enumerate(self.sources)}
+        return np.array([places[feature.source] for feature in self.features])
+
+    @cached_property
+    def typical(self) -> Floats:
+        """Each feature's median, or the code of its commonest category."""
+        return np.array([1 if feature.buckets else feature.center for feature in self.features], np.float32)
+
     def values(self, columns: Columns, graph: Graph | None = None) -> list[Floats]:
         if graph is not None and any(feature.around for feature in self.features):
             from fedfraud_common.neighbourhoods import neighbourhood_columns
@@ -148,13 +166,16 @@ class Schema(Record):
             row[: feature.width - 1] = feature.bin_starts
         return table
 
-    def bins(self, values: Sequence[Floats]) -> Bytes:
+    def bins(self, values: Values) -> Bytes:
         """A row for each feature and a column for each record."""
         from fedfraud_common.binning import find_bins
 
         bins = np.empty((len(self.features), len(values[0])), np.uint8)
         for rows in chunks(bins.shape[1], _ROWS_BINNED_AT_ONCE):
-            find_bins(np.array([feature[rows] for feature in values]), self._edges, bins[:, rows])
+            piece = (
+                values[:, rows] if isinstance(values, np.ndarray) else [feature[rows] for feature in values]
+            )
+            find_bins(np.ascontiguousarray(piece), self._edges, bins, rows.start)
         return bins
 
     @cached_property
@@ -176,7 +197,7 @@ class Schema(Record):
             [feature.view == "number" and not place for feature, width in widths for place in range(width)]
         )
 
-    def dense(self, values: Sequence[Floats]) -> Floats:
+    def dense(self, values: Values) -> Floats:
         """A row for each record: scaled numbers, a flag where gaps are common, and one-hot others."""
         dense = np.zeros((sum(self.dense_widths), len(values[0])), np.float32)
         start = 0

@@ -1,6 +1,5 @@
 """Where torch computes, and how flat parameters become its tensors."""
 
-import math
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +7,7 @@ from contextlib import contextmanager
 import torch
 
 from fedfraud_common.arrays import Floats
-from fedfraud_common.predictors.layers import Shapes
+from fedfraud_common.predictors.layers import Shapes, split_layers
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
@@ -36,7 +35,4 @@ def one_thread() -> Iterator[None]:
 
 
 def layers_of(parameters: Floats, shapes: Shapes) -> list[torch.Tensor]:
-    """Views of the flat vector: the first layer's weights, its biases, the second's weights, ..."""
-    sizes = [size for outputs, inputs in shapes for size in ((outputs, inputs), (outputs,))]
-    pieces = torch.from_numpy(parameters).to(DEVICE).split([math.prod(size) for size in sizes])
-    return [piece.view(size) for piece, size in zip(pieces, sizes, strict=True)]
+    return [torch.from_numpy(layer).to(DEVICE) for layer in split_layers(parameters, shapes)]

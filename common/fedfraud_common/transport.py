@@ -8,8 +8,9 @@ from fedfraud_common.errors import FedfraudError
 from fedfraud_common.limits import MAX_MESSAGE_BYTES
 from fedfraud_common.records import Record
 
-SERVICE, METHOD = "fedfraud.Grid", "Join"
-VERSION_HEADER = "fedfraud-protocol"
+SERVICE = "fedfraud.Grid"
+JOIN, KNOCK = "Join", "Knock"
+VERSION_HEADER, INSTANCE_HEADER = "fedfraud-protocol", "fedfraud-instance"
 WELCOME = b"welcome"
 
 CHANNEL_OPTIONS = (

@@ -5,13 +5,14 @@ from typing import Annotated
 
 import typer
 
-from fedfraud.cli import client, researcher, scoring, server
+from fedfraud.cli import client, preparing, researcher, scoring, server
 from fedfraud.cli.options import new_group
 from fedfraud_common.errors import FedfraudError
 
 app = new_group("Train one fraud detector across sites that may not pool their records.")
 app.add_typer(researcher.app)
 app.add_typer(scoring.app)
+app.add_typer(preparing.app)
 app.add_typer(server.app, name="server")
 app.add_typer(client.app, name="client")
 
@@ -37,6 +38,8 @@ def main() -> None:
     try:
         app(prog_name="fedfraud")
     except FedfraudError as error:
-        sys.exit(f"error: {error}")
+        from fedfraud.cli.display import printable
+
+        sys.exit(printable(f"error: {error}"))
     except OSError as error:
         sys.exit(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")

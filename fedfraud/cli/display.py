@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+from fedfraud.reports import REPORT_FILE
 from fedfraud_common.metrics import Metrics, shown
 from fedfraud_common.model import MODEL_FILE
 from fedfraud_server.outcome import Summary
@@ -84,4 +85,8 @@ def show_summary(summary: Summary, out: Path) -> None:
             [f"test, {name} alone", *metric_cells(metrics)] for name, metrics in comparison.alone.items()
         ]
     show_table(["Rows", *METRIC_NAMES], lines)
-    print(f"\nModel:  {out / MODEL_FILE}\nReport: {out / 'report.html'}")
+    show_paths(out)
+
+
+def show_paths(out: Path) -> None:
+    print(f"\nModel:  {out / MODEL_FILE}\nReport: {out / REPORT_FILE}")

@@ -1,12 +1,13 @@
 """Arguments and options that several commands share."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 if TYPE_CHECKING:
-    from fedfraud_client.data.source import Reading
+    from fedfraud_client.data.source import Reading, SiteData
 
 DATA_HELP = "A CSV, TSV, gzip or Parquet file, or a folder or pattern of them."
 
@@ -22,6 +23,15 @@ Query = Annotated[str | None, typer.Option(help="A DuckDB SELECT to read instead
 Encoding = Annotated[str | None, typer.Option(help="The text's encoding, if it is not UTF-8.")]
 Decimal = Annotated[str | None, typer.Option(help="The decimal mark, . or , if the file does not show it.")]
 DateOrder = Annotated[str | None, typer.Option(help="dmy or mdy, if the file does not show it.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+class LogStyle(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+LogFormat = Annotated[LogStyle, typer.Option(envvar="FEDFRAUD_LOG_FORMAT", help="How to log.")]
 
 
 def new_group(description: str | None = None) -> typer.Typer:
@@ -44,3 +54,11 @@ def reading(query: Query, encoding: Encoding, decimal: Decimal, date_order: Date
     return Reading.from_settings(
         given(query=query, encoding=encoding, decimal=decimal, date_order=date_order), "options"
     )
+
+
+def source(
+    data: str, edges: Edges, query: Query, encoding: Encoding, decimal: Decimal, order: DateOrder
+) -> "SiteData":
+    from fedfraud_client.data.source import SiteData
+
+    return SiteData(data, edges, reading(query, encoding, decimal, order))

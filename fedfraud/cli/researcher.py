@@ -24,11 +24,16 @@ app = options.new_group()
 def demo(
     model: Annotated[str | None, typer.Option(help="The model to train.")] = None,
     out: OutFolder = Path("fedfraud-demo"),
+    telecom: Annotated[
+        bool, typer.Option("--telecom", help="Operators and calls, not banks and cards.")
+    ] = False,
 ) -> None:
-    """Run a coordinator and three banks over mutual TLS, on generated data."""
-    from fedfraud.demo.cards import run
+    """Run a coordinator and three sites over mutual TLS, on generated data."""
+    from fedfraud.cli import service
+    from fedfraud.demo import show
 
-    run(model, out)
+    service.exit_on_stop_signal()  # So that its four processes end with it.
+    show.run(model, out, telecom=telecom)
 
 
 @app.command()

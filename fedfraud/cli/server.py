@@ -1,16 +1,22 @@
 """The coordinator's commands."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from fedfraud.cli import options
-from fedfraud.cli.options import Assignments, OutFolder
+from fedfraud.cli.options import AsJson, Assignments, LogFormat
+from fedfraud_common.errors import FedfraudError
 
 app = options.new_group("Coordinate a federation.")
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The coordinator's folder.")]
+JobId = Annotated[str, typer.Argument(metavar="JOB", help="A job's id.")]
+OtherNames = Annotated[
+    list[str] | None, typer.Option("--name", help="Another host name that sites may dial.")
+]
 
 
 @app.command()
@@ -20,11 +26,12 @@ def init(
     listen: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Where to bind, if elsewhere.")
     ] = None,
+    name: OtherNames = None,
 ) -> None:
     """Make a coordinator's folder and the federation's certificate authority."""
     from fedfraud_server.folder import CoordinatorFolder
 
-    CoordinatorFolder.create(folder, address, listen)
+    CoordinatorFolder.create(folder, address, listen, name or ())
     print(f"Sites will dial {address}. Next: fedfraud server approve {folder} REQUEST --out KIT")
 
 
@@ -34,7 +41,7 @@ def approve(
     request: Annotated[Path, typer.Argument(help="A site's request.pem.")],
     out: Annotated[Path, typer.Option(help="The kit file to send back.")],
 ) -> None:
-    """Make a site a member, or renew its certificate."""
+    """Make a site a member."""
     from fedfraud_common import identity
     from fedfraud_server.folder import CoordinatorFolder
 
@@ -44,26 +51,62 @@ def approve(
 
 
 @app.command()
-def run(folder: Folder) -> None:
-    """Listen for sites and run submitted jobs until stopped."""
-    import threading
-
-    from fedfraud.cli import service
-    from fedfraud_server.coordinator import serve
+def renew(
+    folder: Folder,
+    site: Annotated[str | None, typer.Argument(help="A member; without one, the coordinator itself.")] = None,
+    out: Annotated[Path | None, typer.Option(help="The member's new kit.")] = None,
+    name: OtherNames = None,
+) -> None:
+    """Issue a new certificate for the same key."""
     from fedfraud_server.folder import CoordinatorFolder
 
-    stopping = threading.Event()
-    service.start_log()
-    service.on_stop_signal(stopping.set)
-    serve(CoordinatorFolder(folder), stopping)
+    if (site is None) != (out is None) or (site and name):
+        raise FedfraudError(
+            "give a member and --out, or neither; --name is for the coordinator's own certificate"
+        )
+    if site and out:
+        certificate = CoordinatorFolder(folder).renew(site, out)
+        print(
+            f"Valid until {certificate.not_valid_after_utc:%F}. Send {out} to {site}, for `fedfraud client join`."
+        )
+    else:
+        CoordinatorFolder(folder).renew_own(name or ())
+        print("Renewed the coordinator's certificate. Restart `fedfraud server run` to use it.")
+
+
+@app.command()
+def revoke(folder: Folder, site: Annotated[str, typer.Argument(help="A member's name.")]) -> None:
+    """End a site's membership, and its connection."""
+    from fedfraud_server.folder import CoordinatorFolder
+
+    CoordinatorFolder(folder).revoke(site)
+    print(f"Revoked {site}. The other sites must run `fedfraud client trust` before the next job.")
+
+
+@app.command()
+def run(folder: Folder, log_format: LogFormat = options.LogStyle.TEXT) -> None:
+    """Listen for sites and run submitted jobs until stopped."""
+    from fedfraud.cli import service
+
+    service.exit_on_stop_signal()
+    from fedfraud_server.coordinator import Coordinator, log
+    from fedfraud_server.folder import CoordinatorFolder
+
+    coordinator = Coordinator(CoordinatorFolder(folder))
+    service.warm_up_in_background(service.start_log(log_format, log.name))
+    service.on_stop_signal(coordinator.stop)
+    coordinator.serve()
 
 
 @app.command()
 def train(
     folder: Folder,
     job: Annotated[Path, typer.Argument(help="A job file.")],
-    out: OutFolder,
+    out: Annotated[
+        Path | None, typer.Option(help="The folder for the model, its metrics and its report.")
+    ] = None,
     assignments: Assignments = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list every site's problems.")] = False,
 ) -> None:
     """Submit a job to the running coordinator, show its progress and wait for the model."""
     from fedfraud import submission
@@ -72,6 +115,72 @@ def train(
     from fedfraud_common.job import make_job, parse_assignments
 
     the_job = make_job(files.read_toml(job) | parse_assignments(assignments or ()))
+    if dry_run:
+        submission.dry_run(folder, the_job)
+        print("Every site is connected and can take part.")
+    elif out is None:
+        raise FedfraudError("give --out, or --dry-run")
+    else:
+        with display.live_progress() as show:
+            outcome = submission.train(folder, the_job, out, show)
+        display.show_summary(outcome.summary, out)
+
+
+@app.command()
+def resume(
+    folder: Folder,
+    job: JobId,
+    out: Annotated[
+        Path | None, typer.Option(help="The folder for the results.  [default: DIR/jobs/JOB]")
+    ] = None,
+) -> None:
+    """Go on with a job from its checkpoint, and wait for the model."""
+    from fedfraud import submission
+    from fedfraud.cli import display
+
     with display.live_progress() as show:
-        outcome = submission.train(folder, the_job, out, show)
+        outcome, out = submission.resume(folder, job, out, show)
     display.show_summary(outcome.summary, out)
+
+
+@app.command()
+def cancel(folder: Folder, job: JobId) -> None:
+    """Stop a job, or take it off the queue. Its checkpoint is kept."""
+    from fedfraud_server.folder import CoordinatorFolder
+    from fedfraud_server.jobs import JobQueue
+
+    with JobQueue(CoordinatorFolder(folder).path) as queue:
+        queue.cancel(job)
+    print(f"Cancelled job {job}.")
+
+
+@app.command()
+def jobs(folder: Folder, as_json: AsJson = False) -> None:
+    """List all jobs, oldest first."""
+    from fedfraud.cli.tables import show_jobs
+    from fedfraud_server.folder import CoordinatorFolder
+    from fedfraud_server.jobs import JobQueue
+    from fedfraud_server.status import JobStatus
+
+    with JobQueue(CoordinatorFolder(folder).path) as queue:
+        found = [JobStatus.of(queued) for queued in queue.history()]
+    print(json.dumps([job.model_dump() for job in found], indent=2)) if as_json else show_jobs(found)
+
+
+@app.command()
+def status(folder: Folder, as_json: AsJson = False) -> None:
+    """Show the sites, their certificates, who has yet to trust the roster, and recent jobs."""
+    from fedfraud.cli.tables import show_status
+    from fedfraud_server.folder import CoordinatorFolder
+    from fedfraud_server.status import status_of
+
+    found = status_of(CoordinatorFolder(folder))
+    print(found.model_dump_json(indent=2)) if as_json else show_status(found)
+
+
+@app.command()
+def health(folder: Folder) -> None:
+    """Succeed if the coordinator is running."""
+    from fedfraud.cli.service import report_health
+
+    report_health(folder, "the coordinator is not running")

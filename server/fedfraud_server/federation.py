@@ -2,45 +2,33 @@
 
 import secrets
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
 import numpy as np
-from flwr.app import Message
 from flwr.serverapp import Grid
 
 from fedfraud_common import flower
 from fedfraud_common.arrays import Ints
-from fedfraud_common.errors import EXPLANATIONS, Code, FedfraudError
+from fedfraud_common.errors import Code, FedfraudError
 from fedfraud_common.job import AnyJob
-from fedfraud_common.limits import MAX_SUM_LENGTH
+from fedfraud_common.limits import MAX_MESSAGE_BYTES, MAX_SUM_LENGTH
 from fedfraud_common.masking import WORD
 from fedfraud_common.model import Model
 from fedfraud_common.protocol import Close, Link, Offer, Open, Step
 from fedfraud_common.questions import Fact, Question
-from fedfraud_common.records import MalformedError, Record
 from fedfraud_common.roster import Roster
 from fedfraud_server.outcome import Traffic
 from fedfraud_server.progress import Progress
+from fedfraud_server.replies import RefusedError, Reply, body_of, unpack_reply
 
 Result = TypeVar("Result")
-Reply = TypeVar("Reply", bound=Record)
 
 _POLL_SECONDS = 0.02
 _FAREWELL_SECONDS = 2
-
-
-class RefusedError(FedfraudError):
-    """Some sites answered with an error code, or with something that is no answer."""
-
-    def __init__(self, problems: Mapping[str, str]) -> None:
-        sites_by_problem: dict[str, list[str]] = {}
-        for site, problem in sorted(problems.items()):
-            sites_by_problem.setdefault(problem, []).append(site)
-        lines = [f"{', '.join(sites)}: {problem}" for problem, sites in sites_by_problem.items()]
-        super().__init__("\n".join([*lines, "Details stay in each site's own log."]))
-        self.sites = sorted(problems)
+_MOST_LOSSES = 8
 
 
 class DeadlineError(FedfraudError):
@@ -108,7 +96,9 @@ class Federation:
         """Each site's own, unmasked reply, by name. Sites refuse this unless their policy allows it."""
         packed = question.pack()
         return self._persist(
-            lambda: {name: _unpack(expected, name, body) for name, body in sorted(self._ask(packed, cohort))}
+            lambda: {
+                name: unpack_reply(expected, name, body) for name, body in sorted(self._ask(packed, cohort))
+            }
         )
 
     def deliver(self, model: Model) -> None:
@@ -124,22 +114,27 @@ class Federation:
 
     def _persist(self, attempt: Callable[[], Result]) -> Result:
         """Try until no site is lost on the way. Each retry has new keys and a new step."""
-        give_up = time.monotonic() + self._job.deadline
+        losses: Counter[str] = Counter()
         while True:
             try:
                 if self._offers is None:
-                    self._open(give_up)
+                    self._open()
                 return attempt()
             except _LostError as lost:
                 self._offers = None
-                if time.monotonic() > give_up:
-                    raise DeadlineError(f"{lost} kept dropping out until the deadline") from None
+                losses[str(lost)] += 1
+                if losses[str(lost)] == _MOST_LOSSES:
+                    raise DeadlineError(
+                        f"{lost} drops out at the same step every time: it crashes there, or its reply "
+                        f"is over the limit of {MAX_MESSAGE_BYTES >> 20} MB"
+                    ) from None
                 self._progress.note(f"Lost {lost}; the job goes on when it is back")
 
     def _present(self) -> list[str]:
         return [self.names[node] for node in self.grid.get_node_ids() if node in self.names]
 
-    def _open(self, give_up: float) -> None:
+    def _open(self) -> None:
+        give_up = time.monotonic() + self._job.deadline
         announced: list[str] = []
         while absent := sorted(self.nodes.keys() - self._present()):
             if time.monotonic() > give_up:
@@ -149,7 +144,7 @@ class Federation:
             time.sleep(_POLL_SECONDS)
         opening = Open(job_id=self._job_id, job=self._job, roster=self.roster, nonce=secrets.token_hex(32))
         replies = self._exchange(dict.fromkeys(self.nodes, (opening.pack(),)), self._job.deadline)
-        offers = {name: _unpack(Offer, name, body) for name, body in sorted(replies)}
+        offers = {name: unpack_reply(Offer, name, body) for name, body in sorted(replies)}
         link = Link(keys={name: offer.key for name, offer in offers.items()})
         list(self._exchange(dict.fromkeys(self.nodes, (link.pack(),)), self._job.deadline))
         self._heard = dict.fromkeys(self.nodes, 0)
@@ -172,16 +167,17 @@ class Federation:
         messages = [
             flower.new_message(flower.content_of(parts), self.nodes[name]) for name, parts in requests.items()
         ]
-        silent, problems = set(requests), {}
+        silent = set(requests)
+        problems: dict[str, str] = {}
         for reply in self.grid.send_and_receive(messages, timeout=timeout):
             name = self.names[reply.metadata.src_node_id]
             silent.discard(name)
             if reply.has_error() and reply.error.code == Code.BEHIND:
                 raise _LostError(name)
             try:
-                (body,) = flower.parts_of(reply)
-            except (MalformedError, ValueError):
-                problems[name] = _explain(reply)
+                body = body_of(name, reply)
+            except RefusedError as refusal:
+                problems |= refusal.problems
             else:
                 self._received += len(body)
                 yield name, body
@@ -189,17 +185,3 @@ class Federation:
             raise RefusedError(problems)
         if silent:
             raise DeadlineError(f"{', '.join(sorted(silent))} did not answer within {timeout:g} s")
-
-
-def _unpack(expected: type[Reply], name: str, body: bytes) -> Reply:
-    try:
-        return expected.unpack(body)
-    except MalformedError as error:
-        raise RefusedError({name: f"sent a malformed reply ({error})"}) from error
-
-
-def _explain(reply: Message) -> str:
-    if not reply.has_error() or reply.error.code not in EXPLANATIONS:
-        return EXPLANATIONS[Code.BAD_REPLY]
-    column = f" (column {reply.error.reason[:200]!r})" if reply.error.reason else ""
-    return EXPLANATIONS[Code(reply.error.code)] + column

@@ -1,10 +1,12 @@
 """The coordinator's folder: its settings, its keys and its members."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
 from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKeyTypes
 
 from fedfraud_common import files, identity
 from fedfraud_common.errors import FedfraudError
@@ -29,6 +31,8 @@ class CoordinatorSettings(Record):
     address: Address
     """Where sites dial."""
     listen: Address
+    names: tuple[str, ...] = ()
+    """Other host names or addresses by which sites may reach it."""
 
 
 class CoordinatorFolder:
@@ -39,24 +43,34 @@ class CoordinatorFolder:
         self.settings = CoordinatorSettings.load_toml(path / SETTINGS)
 
     @classmethod
-    def create(cls, path: Path, address: str, listen: str | None = None) -> "CoordinatorFolder":
+    def create(
+        cls, path: Path, address: str, listen: str | None = None, names: Sequence[str] = ()
+    ) -> "CoordinatorFolder":
         if (path / SETTINGS).exists():
             raise FedfraudError(f"{path} is a coordinator's folder already")
         host, port = split_address(address)
         settings = CoordinatorSettings(
-            address=address, listen=listen or (address if host in _LOOPBACK else f"[::]:{port}")
+            address=address,
+            listen=listen or (address if host in _LOOPBACK else f"[::]:{port}"),
+            names=tuple(names),
         )
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         authority, key = Authority.create(), identity.new_key()
         files.write(path / AUTHORITY_KEY, identity.key_to_pem(authority.key), private=True)
         files.write(path / AUTHORITY, authority.certificate.public_bytes(identity.PEM))
         files.write(path / KEY, identity.key_to_pem(key), private=True)
-        files.write(
-            path / CERTIFICATE,
-            authority.certify_coordinator([host], key.public_key()).public_bytes(identity.PEM),
-        )
-        settings.save_toml(path / SETTINGS)
+        _certify_coordinator(path, authority, settings)
         return cls(path)
+
+    def renew_own(self, names: Sequence[str] = ()) -> None:
+        """A new certificate for the same key, which also holds `names`."""
+        self.settings = self.settings.model_copy(
+            update={"names": tuple(dict.fromkeys([*self.settings.names, *names]))}
+        )
+        _certify_coordinator(self.path, self.authority(), self.settings)
+
+    def certificate(self) -> x509.Certificate:
+        return _load_certificate(self.path / CERTIFICATE)
 
     def authority(self) -> Authority:
         key = identity.key_from_pem((self.path / AUTHORITY_KEY).read_bytes())
@@ -71,10 +85,14 @@ class CoordinatorFolder:
     def members(self) -> dict[str, x509.Certificate]:
         return {path.stem: _load_certificate(path) for path in sorted((self.path / MEMBERS).glob("*.pem"))}
 
+    def current_roster(self) -> Roster | None:
+        keys = {name: identity.public_text(certificate) for name, certificate in self.members().items()}
+        return Roster(keys=keys) if keys else None
+
     def roster(self) -> Roster:
-        if not (members := self.members()):
-            raise FedfraudError("no site is approved yet; see `fedfraud server approve`")
-        return Roster(keys={name: identity.public_text(certificate) for name, certificate in members.items()})
+        if roster := self.current_roster():
+            return roster
+        raise FedfraudError("no site is approved yet; see `fedfraud server approve`")
 
     def _member_path(self, name: str) -> Path:
         if not re.fullmatch(SITE_NAME, name):
@@ -97,7 +115,7 @@ class CoordinatorFolder:
             raise FedfraudError(f"{request_path} is not a request from `fedfraud client init`") from error
         if not request.is_signature_valid:
             raise FedfraudError(f"{request_path} is not signed by the key that it holds")
-        path, members = self._member_path(name), self.members()
+        members = self.members()
         for other, held in members.items():
             if (other.lower() == name.lower() or identity.public_text(held) == key) and (
                 (other, identity.public_text(held)) != (name, key)
@@ -105,13 +123,41 @@ class CoordinatorFolder:
                 raise FedfraudError(f"the member {other} has this name or this key; revoke it first")
         if name not in members and len(members) >= MAX_SITES:
             raise FedfraudError(f"a federation has at most {MAX_SITES} sites")
-        authority = self.authority()
-        certificate = authority.certify_site(name, request.public_key())
+        return self._issue(name, request.public_key(), kit_path)
+
+    def _member(self, name: str) -> Path:
+        if not (path := self._member_path(name)).exists():
+            raise FedfraudError(
+                f"{name} is not a member; the members are {', '.join(self.members()) or 'none'}"
+            )
+        return path
+
+    def renew(self, name: str, kit_path: Path) -> x509.Certificate:
+        """A new certificate for the member's same key, so that no other site has anything to trust anew."""
+        return self._issue(name, _load_certificate(self._member(name)).public_key(), kit_path)
+
+    def revoke(self, name: str) -> None:
+        self._member(name).unlink()
+
+    def _issue(self, name: str, key: CertificatePublicKeyTypes, kit_path: Path) -> x509.Certificate:
+        authority, path = self.authority(), self._member_path(name)
+        certificate = authority.certify_site(name, key)
         pem = certificate.public_bytes(identity.PEM).decode()
         trusted = authority.certificate.public_bytes(identity.PEM).decode()
         Kit(address=self.settings.address, authority=trusted, certificate=pem).save_toml(kit_path)
         files.write(path, pem)
         return certificate
+
+
+def _certify_coordinator(path: Path, authority: Authority, settings: CoordinatorSettings) -> None:
+    for name in settings.names:
+        split_address(f"{name}:1")
+    key = identity.key_from_pem((path / KEY).read_bytes())
+    certificate = authority.certify_coordinator(
+        [split_address(settings.address)[0], *settings.names], key.public_key()
+    )
+    files.write(path / CERTIFICATE, certificate.public_bytes(identity.PEM))
+    settings.save_toml(path / SETTINGS)
 
 
 def _load_certificate(path: Path) -> x509.Certificate:

@@ -4,9 +4,11 @@ It is also the only way to reach a running coordinator, so whoever submits a job
 to that folder. The sites' port takes no orders.
 """
 
+import json
 import secrets
 import sqlite3
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -14,21 +16,25 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Self
 
-from pydantic import TypeAdapter
-
 from fedfraud_common import files
 from fedfraud_common.errors import FedfraudError
-from fedfraud_common.job import AnyJob
+from fedfraud_common.job import AnyJob, make_job
+from fedfraud_common.masking import digest
+from fedfraud_common.roster import Roster
 from fedfraud_server.progress import Event
 
 _DATABASE, _LOCK, _RESULTS = "jobs.sqlite", "running.lock", "jobs"
 _FORMAT_VERSION = 1
+_PRESENCE_SECONDS = 5
 _TABLES = f"""
 PRAGMA journal_mode = WAL;
 CREATE TABLE IF NOT EXISTS jobs (
-    id TEXT PRIMARY KEY, settings TEXT NOT NULL, state TEXT NOT NULL, submitted TEXT NOT NULL, problem TEXT NOT NULL
+    id TEXT PRIMARY KEY, settings TEXT, state TEXT, submitted TEXT, problem TEXT, dry_run INTEGER
 );
-CREATE TABLE IF NOT EXISTS events (number INTEGER PRIMARY KEY AUTOINCREMENT, job TEXT NOT NULL, event TEXT NOT NULL);
+CREATE INDEX IF NOT EXISTS jobs_by_state ON jobs (state);
+CREATE TABLE IF NOT EXISTS events (number INTEGER PRIMARY KEY AUTOINCREMENT, job TEXT, event TEXT);
+CREATE TABLE IF NOT EXISTS presence (site TEXT PRIMARY KEY, connected INTEGER, last_seen TEXT);
+CREATE TABLE IF NOT EXISTS trust (site TEXT PRIMARY KEY, roster TEXT, trusts INTEGER);
 CREATE INDEX IF NOT EXISTS events_by_job ON events (job, number);
 PRAGMA user_version = {_FORMAT_VERSION};
 """
@@ -38,7 +44,12 @@ class JobState(StrEnum):
     QUEUED = "queued"
     RUNNING = "running"
     DONE = "done"
+    PAUSED = "paused"
     FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+UNDER_WAY = (JobState.QUEUED, JobState.RUNNING)
 
 
 @dataclass(frozen=True)
@@ -48,15 +59,17 @@ class QueuedJob:
     state: JobState
     submitted: str
     problem: str
+    dry_run: bool
 
     @property
     def job(self) -> AnyJob:
-        return TypeAdapter(AnyJob).validate_json(self.settings)
+        return make_job(json.loads(self.settings))
 
 
 class JobQueue:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._present: tuple[Sequence[str], float] | None = None
         self._database = sqlite3.connect(folder / _DATABASE, timeout=30, isolation_level=None)
         (version,) = self._database.execute("PRAGMA user_version").fetchone()
         if version > _FORMAT_VERSION:
@@ -74,11 +87,11 @@ class JobQueue:
     def results(self, job_id: str) -> Path:
         return self._folder / _RESULTS / job_id
 
-    def submit(self, job: AnyJob) -> str:
+    def submit(self, job: AnyJob, *, dry_run: bool = False) -> str:
         now = datetime.now(UTC)
         job_id = f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-        row = (job_id, job.model_dump_json(), JobState.QUEUED, now.isoformat(timespec="seconds"), "")
-        self._database.execute("INSERT INTO jobs VALUES (?, ?, ?, ?, ?)", row)
+        row = (job_id, job.model_dump_json(), JobState.QUEUED, now.isoformat(timespec="seconds"), "", dry_run)
+        self._database.execute("INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?)", row)
         return job_id
 
     def _select(self, condition: str, *values: str) -> list[QueuedJob]:
@@ -94,10 +107,55 @@ class JobQueue:
         """The oldest job that is not over. One found running was cut off, and goes on."""
         return next(iter(self._select("state IN (?, ?)", JobState.QUEUED, JobState.RUNNING)), None)
 
+    def history(self) -> list[QueuedJob]:
+        return self._select("true")
+
+    def _move(self, job_id: str, origins: Sequence[JobState], state: JobState, problem: str = "") -> bool:
+        marks = ", ".join("?" * len(origins))
+        update = f"UPDATE jobs SET state = ?, problem = ? WHERE id = ? AND state IN ({marks})"
+        return self._database.execute(update, (state, problem, job_id, *origins)).rowcount > 0
+
     def mark(self, job_id: str, state: JobState, problem: str = "") -> None:
+        """For the coordinator. A job that was cancelled meanwhile stays so."""
+        self._move(job_id, UNDER_WAY, state, problem)
+
+    def cancel(self, job_id: str) -> None:
+        if not self._move(job_id, (*UNDER_WAY, JobState.PAUSED), JobState.CANCELLED):
+            raise FedfraudError(f"job {job_id} is {self.get(job_id).state} already")
+
+    def resume(self, job_id: str) -> None:
+        """Queue a job again, unless it is done or under way. Its earlier progress is not shown again."""
+        if self._move(job_id, (JobState.PAUSED, JobState.FAILED, JobState.CANCELLED), JobState.QUEUED):
+            self._database.execute("DELETE FROM events WHERE job = ?", (job_id,))
+
+    def note_presence(self, connected: Sequence[str]) -> None:
+        """Written when it changes, and else every few seconds."""
+        if self._present == (present := (connected, time.monotonic() // _PRESENCE_SECONDS)):
+            return
+        self._present, now = present, datetime.now(UTC).isoformat(timespec="seconds")
+        with self._database:
+            self._database.execute("BEGIN IMMEDIATE")
+            self._database.execute("UPDATE presence SET connected = false")
+            self._database.executemany(
+                "REPLACE INTO presence VALUES (?, true, ?)", [(site, now) for site in connected]
+            )
+
+    def presence(self, site: str) -> tuple[bool, str | None]:
+        """Whether the site is connected, and when it last was."""
+        row = self._database.execute(
+            "SELECT connected, last_seen FROM presence WHERE site = ?", (site,)
+        ).fetchone()
+        return (bool(row[0]), row[1]) if row else (False, None)
+
+    def note_trust(self, site: str, roster: Roster, trusts: bool) -> None:
         self._database.execute(
-            "UPDATE jobs SET state = ?, problem = ? WHERE id = ?", (state, problem, job_id)
+            "REPLACE INTO trust VALUES (?, ?, ?)", (site, digest(roster.pack()).hex(), trusts)
         )
+
+    def trust(self, site: str, roster: Roster) -> bool | None:
+        query = "SELECT trusts FROM trust WHERE site = ? AND roster = ?"
+        row = self._database.execute(query, (site, digest(roster.pack()).hex())).fetchone()
+        return bool(row[0]) if row else None
 
     def report(self, job_id: str, event: Event) -> None:
         self._database.execute(

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 from fedfraud_common import files
-from fedfraud_common.metrics import Curve, Metrics, shown
+from fedfraud_common.metrics import Budget, Curve, Metrics, shown
 from fedfraud_common.model import MODEL_FILE, Model
 from fedfraud_common.records import Record
 
@@ -65,6 +65,8 @@ class Summary(Record):
     traffic: Traffic
     warnings: tuple[str, ...]
     kept_round: int
+    useful_columns: dict[str, float]
+    budgets: tuple[Budget, ...]
     history: tuple[Round, ...]
     precision_by_recall: tuple[float, ...]
 

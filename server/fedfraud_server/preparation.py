@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedfraud_common.arrays import Bools
+from fedfraud_common.arrays import Bools, Ints
 from fedfraud_common.columns import Kind
+from fedfraud_common.drift import Shares
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import GraphJob, Job
 from fedfraud_common.limits import MAX_ROWS, MIN_ROWS
@@ -38,7 +39,10 @@ class Totals:
         return min(self.validation_frauds, self.validation_legitimate) >= MIN_ROWS
 
 
-def prepare(federation: Federation, job: Job, progress: Progress) -> tuple[Schema, Totals]:
+def prepare(
+    federation: Federation, job: Job, progress: Progress
+) -> tuple[Schema, Totals, tuple[Shares, ...]]:
+    """The schema, the row counts, and each feature's rounded shares for telling drift."""
     kinds = agree_columns(job, {name: offer.columns for name, offer in federation.offers().items()})
     federation.tell(UseColumns(kinds=kinds))
     totals = _split(federation, job, kinds, progress)
@@ -66,8 +70,10 @@ def prepare(federation: Federation, job: Job, progress: Progress) -> tuple[Schem
     progress.note(
         f"Training on {totals.rows:,} rows with {totals.frauds:,} frauds, and {len(features)} features"
     )
-    _warn_of_giveaways(federation, schema, progress)
-    return schema, totals
+    ends = schema.widths.cumsum()
+    bins = np.split(federation.sum(CountBins(), 2 * int(ends[-1])).reshape(-1, 2), ends[:-1])
+    _warn_of_giveaways(schema, bins, progress)
+    return schema, totals, tuple(Shares.of_counts(counts.sum(axis=1), first_apart=True) for counts in bins)
 
 
 def _split(federation: Federation, job: Job, kinds: dict[str, Kind], progress: Progress) -> Totals:
@@ -108,10 +114,8 @@ def _periods(federation: Federation, job: Job, column: str, kind: Kind) -> tuple
     return split, SplitRows(train_before=known_until)
 
 
-def _warn_of_giveaways(federation: Federation, schema: Schema, progress: Progress) -> None:
-    ends = np.cumsum([feature.width for feature in schema.features])
-    counts = federation.sum(CountBins(), 2 * int(ends[-1])).reshape(-1, 2)
-    for feature, bins in zip(schema.features, np.split(counts, ends[:-1]), strict=True):
+def _warn_of_giveaways(schema: Schema, counts: list[Ints], progress: Progress) -> None:
+    for feature, bins in zip(schema.features, counts, strict=True):
         fraud_rates = bins[:, 1] / np.maximum(bins.sum(axis=1), 1)
         curve = Curve.of_counts(bins[np.argsort(fraud_rates)].T)
         if (curve.roc_auc or 0) > 0.995 and (curve.average_precision or 0) > 0.85:

@@ -7,11 +7,13 @@ from typing import TypeVar
 from flwr.serverapp.strategy import Strategy
 
 from fedfraud_common.arrays import Ints
+from fedfraud_common.errors import FedfraudError
 from fedfraud_common.metrics import COARSE_CELLS, Curve
 from fedfraud_common.predictors import AnyPredictor
 from fedfraud_common.questions import CountScores, RowSet
 from fedfraud_common.records import Record
 from fedfraud_common.schema import Schema
+from fedfraud_server.checkpoint import CheckpointFile
 from fedfraud_server.federation import Federation
 from fedfraud_server.outcome import Round
 from fedfraud_server.preparation import Totals
@@ -48,11 +50,27 @@ class Run:
     strategy: Strategy | None = None
     """A researcher's own, in place of the job's."""
 
+    checkpoint: CheckpointFile | None = None
+
+    def resumed(self, start: AnyState) -> AnyState:
+        """The checkpoint's state if there is one, and else `start`."""
+        saved = self.checkpoint.load(type(start)) if self.checkpoint else None
+        if saved:
+            self.progress.note(f"Going on from the checkpoint at {saved.rounds}")
+        return saved or start
+
     def repeat(self, advance: Callable[[AnyState], AnyState], state: AnyState, rounds: int) -> AnyState:
         """Advance until the state is finished or has reached `rounds`."""
-        while not state.finished and state.rounds < rounds:
-            state = advance(state)
-            self.progress.round(state.rounds, rounds, str(state.history[-1]))
+        try:
+            while not state.finished and state.rounds < rounds:
+                if self.checkpoint:
+                    self.checkpoint.save_if_due(state)
+                state = advance(state)
+                self.progress.round(state.rounds, rounds, str(state.history[-1]))
+        except FedfraudError:
+            if self.checkpoint:
+                self.checkpoint.save(state)
+            raise
         return state
 
     @property

@@ -2,21 +2,32 @@
 
 import time
 from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
 
+import numpy as np
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
-from fedfraud_common.calibration import Calibration
+from fedfraud_common.drift import Profile, Shares
+from fedfraud_common.effects import usefulness
 from fedfraud_common.job import AnyJob, BoostJob, make_job
-from fedfraud_common.metrics import FINE_CELLS, Curve, cell_margins
+from fedfraud_common.metrics import FINE_CELLS, Curve
 from fedfraud_common.model import Model
+from fedfraud_common.predictors import AnyPredictor
+from fedfraud_common.predictors.base import RowPredictor
+from fedfraud_common.questions import SumEffects
 from fedfraud_common.roster import Roster
+from fedfraud_server.checkpoint import CheckpointFile
 from fedfraud_server.federation import Federation
 from fedfraud_server.outcome import Outcome, Summary
 from fedfraud_server.preparation import prepare
 from fedfraud_server.progress import Progress
 from fedfraud_server.run import Run
 from fedfraud_server.strategies import ALGORITHMS
+
+_SCORES_FOR_EXPLAINING = 10_000
+_LEAST_FRAUDS_EXPLAINED = 40
 
 
 @dataclass(frozen=True)
@@ -28,60 +39,60 @@ class Task:
     nodes: dict[str, int] | None = None
     """Each site's node id, where the Grid assigns its own."""
     strategy: Strategy | None = None
+    checkpoint: Path | None = None
 
 
 def train(grid: Grid, task: Task) -> Outcome:
-    job, federation = (
-        task.job,
-        Federation(grid, task.job_id, task.job, task.roster, task.progress, task.nodes),
-    )
+    federation = Federation(grid, task.job_id, task.job, task.roster, task.progress, task.nodes)
     try:
-        started = time.perf_counter()
-        if (
-            isinstance(job, BoostJob)
-            and job.follows_edges
-            and all(o.has_edges for o in federation.offers().values())
-        ):
-            settings = job.model_dump(exclude_none=True) | {"model": "graph-boost", "follows_edges": False}
-            return train(grid, replace(task, job=make_job(settings)))
-        return _train(federation, task, started)
+        if not _should_use_edges(task.job, federation):
+            return _train(federation, task)
     except Exception:
         federation.abandon()
         raise
+    settings = task.job.model_dump(exclude_none=True) | {"model": "graph-boost", "follows_edges": False}
+    return train(grid, replace(task, job=make_job(settings)))
 
 
-def _train(federation: Federation, task: Task, started: float) -> Outcome:
-    job, progress = task.job, task.progress
-    schema, totals = prepare(federation, job, progress)
-    run = Run(federation, schema, totals, progress, task.strategy)
+def _should_use_edges(job: AnyJob, federation: Federation) -> bool:
+    return (
+        isinstance(job, BoostJob)
+        and job.follows_edges
+        and all(offer.has_edges for offer in federation.offers().values())
+    )
+
+
+def _train(federation: Federation, task: Task) -> Outcome:
+    job, progress, started = task.job, task.progress, time.perf_counter()
+    schema, totals, shares = prepare(federation, job, progress)
+    checkpoint = CheckpointFile(task.checkpoint, task.roster, schema) if task.checkpoint else None
+    run = Run(federation, schema, totals, progress, task.strategy, checkpoint)
     trained = ALGORITHMS[job.model](job, run)
 
     counts = run.count_scores(trained.predictor, run.judging_rows, FINE_CELLS)
-    calibration = Calibration.fit(counts) if totals.validates else None
-    if calibration is None:
+    if not totals.validates:
         progress.warn(
             "Without validation, scores are uncalibrated and the threshold comes from training scores"
         )
-    curve = Curve.of_counts(counts)
-    point = _alert_point(job, curve)
-    thresholds = (calibration or Calibration()).probabilities(cell_margins(FINE_CELLS, 0))
-    model = Model(
+    model, alerts = Model(
         job=job,
         members=federation.roster.names,
         encoder=schema,
         predictor=trained.predictor,
-        calibration=calibration,
-        threshold=float(thresholds[-point]) if point else 1,
-    )
+        profile=Profile(features=shares, scores=Shares.of_counts(counts.sum(axis=0), first_apart=False)),
+        version=version("fedfraud"),
+    ).refitted(counts, calibrate=totals.validates, alert_rate=job.alert_rate)
+    curve = Curve.of_counts(counts)
+    useful_columns = _useful_columns(run, trained.predictor, curve.frauds)
     federation.deliver(model)
 
-    metrics = curve.metrics(curve.alerts[point])
+    metrics = curve.metrics(alerts)
     summary = Summary(
         job=task.job_id,
         model=job.model,
         validation=metrics if totals.validates else None,
         training=None if totals.validates else metrics,
-        calibrated=calibration is not None,
+        calibrated=totals.validates,
         threshold=model.threshold,
         sites=len(model.members),
         training_rows=totals.rows,
@@ -91,13 +102,17 @@ def _train(federation: Federation, task: Task, started: float) -> Outcome:
         warnings=tuple(progress.warnings),
         kept_round=trained.kept_round,
         history=trained.history,
+        useful_columns=useful_columns,
+        budgets=curve.budgets(),
         precision_by_recall=curve.precision_by_recall(),
     )
     return Outcome(model, summary)
 
 
-def _alert_point(job: AnyJob, curve: Curve) -> int:
-    """How many of the highest cells of the score grid alert."""
-    if job.alert_rate:
-        return curve.within(job.alert_rate)
-    return FINE_CELLS // 2 - 1 if job.alert_rule == "majority" else curve.best_f1()
+def _useful_columns(run: Run, predictor: AnyPredictor, frauds: int) -> dict[str, float]:
+    if not isinstance(predictor, RowPredictor):
+        return {}
+    columns = len(run.schema.sources)
+    share = min(1, max(_LEAST_FRAUDS_EXPLAINED, _SCORES_FOR_EXPLAINING / columns) / frauds)
+    total = run.federation.sum(SumEffects(predictor=predictor, rows=run.judging_rows, share=share), columns)
+    return usefulness(run.schema, total.astype(np.float64))

@@ -34,9 +34,13 @@ class SiteData:
         self.table = open_table(data, reading)
         self.find, self.kind, self.read = self.table.find, self.table.kind, self.table.read
         self.has_edges = edges is not None
+        self.outside_edges = 0
+        """How many edges the last `graph` had to drop."""
         self._edges = None if edges is None else open_edges(edges, reading)
 
     def graph(self, id_column: str) -> Graph:
         if self._edges is None:
             raise SiteError(Code.NO_EDGES, "this model needs an edge file: `edges` or --edges")
-        return read_graph(self.table, id_column, self._edges)
+        graph = read_graph(self.table, id_column, self._edges)
+        self.outside_edges = graph.outside_edges
+        return graph

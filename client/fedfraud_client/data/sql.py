@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedfraud_client.data import numbers
-from fedfraud_client.data.batches import as_text, is_text
+from fedfraud_client.data.batches import BATCH_ROWS, as_text, is_text
 from fedfraud_client.data.table import ParsableBatch, Table
 from fedfraud_common.columns import Kind
 from fedfraud_common.errors import Code, SiteError
@@ -19,7 +19,7 @@ _CODE_LIKE = r"^(?:0\d|\+\d|\d{12})"  # Leading zeros, a plus or many digits wou
 
 
 @contextmanager
-def connect() -> Iterator[duckdb.DuckDBPyConnection]:
+def connect(memory: str | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
     """A private database that spills to a private folder and downloads nothing."""
     with tempfile.TemporaryDirectory(prefix="fedfraud-") as folder:
         settings: dict[str, str | bool | int | float | list[str]] = {
@@ -28,9 +28,31 @@ def connect() -> Iterator[duckdb.DuckDBPyConnection]:
             "python_enable_replacements": False,
             "temp_directory": folder,
         }
-        with duckdb.connect(config=settings) as database:
-            database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-            yield database
+        try:
+            with duckdb.connect(config=settings | ({"memory_limit": memory} if memory else {})) as database:
+                database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+                yield database
+        except duckdb.Error as error:
+            raise SiteError(Code.UNREADABLE_DATA, f"DuckDB: {error}") from error
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def count(database: duckdb.DuckDBPyConnection, rows: str) -> int:
+    return int(database.execute(f"SELECT count(*) FROM {rows}").fetchall()[0][0])
+
+
+def batches(database: duckdb.DuckDBPyConnection, query: str) -> Iterator[pa.RecordBatch]:
+    """The result as it comes, and at least one batch."""
+    reader = database.sql(query).to_arrow_reader(BATCH_ROWS)
+    yield pa.RecordBatch.from_pylist([], reader.schema)
+    yield from reader
 
 
 def load(
@@ -80,14 +102,9 @@ def _are_quantities(sample: pa.Array) -> bool:
 
 def select(table: Table, query: str) -> pa.Table:
     with connect() as database:
-        try:
-            if [statement.type for statement in database.extract_statements(query)] != [
-                duckdb.StatementType.SELECT
-            ]:
-                raise SiteError(
-                    Code.UNREADABLE_DATA, "the query must be one SELECT; the table is called `data`"
-                )
-            load(database, "data", table, natural_kinds(table))
-            return database.sql(query).to_arrow_table()
-        except duckdb.Error as error:
-            raise SiteError(Code.UNREADABLE_DATA, f"the query on `data` failed: {error}") from error
+        if [statement.type for statement in database.extract_statements(query)] != [
+            duckdb.StatementType.SELECT
+        ]:
+            raise SiteError(Code.UNREADABLE_DATA, "the query must be one SELECT; the table is called `data`")
+        load(database, "data", table, natural_kinds(table))
+        return database.sql(query).to_arrow_table()

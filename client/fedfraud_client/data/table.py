@@ -41,6 +41,13 @@ class Table:
         """This table's spelling of a column's name."""
         return self._readers[0].names.get(column_key(name))
 
+    def require(self, name: str) -> str:
+        if found := self.find(name):
+            return found
+        raise SiteError(
+            Code.MISSING_COLUMN, f"{self.origin} has no column {name!r}; it has {', '.join(self.names[:40])}"
+        )
+
     def sample(self, name: str) -> pa.Array:
         """Some thousands of a column's first cells that are not gaps."""
         samples = (reader.sample(name) for reader in self._readers)

@@ -1,13 +1,12 @@
 """The augmented GNN's shape and parameters. Its arithmetic is in `graph_network`, which loads torch."""
 
-from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
 
 from fedfraud_common import row_keys
-from fedfraud_common.arrays import Doubles, Floats
+from fedfraud_common.arrays import Doubles, Floats, Values
 from fedfraud_common.graph import Graph
 from fedfraud_common.limits import MAX_CLASSES, MAX_HIDDEN, MAX_LAYERS
 from fedfraud_common.predictors.base import Predictor
@@ -52,10 +51,10 @@ class Agnn(Predictor):
         count = parameter_count(self.layer_shapes(sum(schema.dense_widths)))
         require(self.parameters.shape == (count,), "wrong number of parameters")
 
-    def margins(self, schema: Schema, values: Sequence[Floats], graph: Graph | None = None) -> Doubles:
+    def margins(self, schema: Schema, values: Values, graph: Graph | None = None) -> Doubles:
         return fraud_log_odds(self.class_scores(schema, values, graph))
 
-    def class_scores(self, schema: Schema, values: Sequence[Floats], graph: Graph | None) -> Floats:
+    def class_scores(self, schema: Schema, values: Values, graph: Graph | None) -> Floats:
         """A row for each node, whose softmax is its probability of each class."""
         from fedfraud_common.predictors import graph_network
 

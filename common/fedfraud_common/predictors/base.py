@@ -1,12 +1,11 @@
 """What every predictor offers."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
 
 import numpy as np
 
 from fedfraud_common import parallel
-from fedfraud_common.arrays import Array, Doubles, Floats
+from fedfraud_common.arrays import Array, Doubles, Values
 from fedfraud_common.graph import Graph
 from fedfraud_common.records import Record
 from fedfraud_common.schema import Schema
@@ -20,7 +19,7 @@ class Predictor(Record):
         """Raise ValueError unless these parameters fit the schema."""
 
     @abstractmethod
-    def margins(self, schema: Schema, values: Sequence[Floats], graph: Graph | None = None) -> Doubles:
+    def margins(self, schema: Schema, values: Values, graph: Graph | None = None) -> Doubles:
         """The uncalibrated log-odds of fraud for each row."""
 
 
@@ -28,10 +27,10 @@ class RowPredictor(Predictor):
     """One that judges each row by its own values, so that chunks of rows can go to all cores."""
 
     @abstractmethod
-    def chunk_margins(self, schema: Schema, values: Sequence[Floats]) -> Array:
+    def chunk_margins(self, schema: Schema, values: Values) -> Array:
         """`margins` for few enough rows to encode at once."""
 
-    def margins(self, schema: Schema, values: Sequence[Floats], graph: Graph | None = None) -> Doubles:
+    def margins(self, schema: Schema, values: Values, graph: Graph | None = None) -> Doubles:
         if len(values[0]) <= _CHUNK_ROWS:
             return self.chunk_margins(schema, values).astype(np.float64) if len(values[0]) else np.empty(0)
         margins = np.empty(len(values[0]))

@@ -1,10 +1,9 @@
 """The CNN's shape and parameters. Its arithmetic is in `network`, so that only users of it load torch."""
 
 import math
-from collections.abc import Sequence
 from typing import Literal
 
-from fedfraud_common.arrays import Floats
+from fedfraud_common.arrays import Floats, Values
 from fedfraud_common.predictors.base import RowPredictor
 from fedfraud_common.predictors.layers import Shapes, parameter_count
 from fedfraud_common.records import FloatsField, require
@@ -30,7 +29,7 @@ class Cnn(RowPredictor):
         count = parameter_count(layer_shapes(sum(schema.dense_widths)))
         require(self.parameters.shape == (count,), "wrong number of parameters")
 
-    def chunk_margins(self, schema: Schema, values: Sequence[Floats]) -> Floats:
+    def chunk_margins(self, schema: Schema, values: Values) -> Floats:
         from fedfraud_common.predictors import network
 
         return network.margins(self.parameters, schema.dense(values))

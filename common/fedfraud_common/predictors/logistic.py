@@ -1,9 +1,8 @@
 """Logistic regression on the dense inputs."""
 
-from collections.abc import Sequence
 from typing import Literal
 
-from fedfraud_common.arrays import Doubles, Floats
+from fedfraud_common.arrays import Doubles, Floats, Values
 from fedfraud_common.predictors.base import RowPredictor
 from fedfraud_common.records import DoublesField, require
 from fedfraud_common.schema import Schema
@@ -21,7 +20,7 @@ class Logistic(RowPredictor):
     def check(self, schema: Schema) -> None:
         require(self.parameters.shape == (coefficient_count(schema),), "wrong number of coefficients")
 
-    def chunk_margins(self, schema: Schema, values: Sequence[Floats]) -> Doubles:
+    def chunk_margins(self, schema: Schema, values: Values) -> Doubles:
         return self.dense_margins(schema.dense(values))
 
     def dense_margins(self, dense: Floats) -> Doubles:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal, Self
 import numpy as np
 from pydantic import model_validator
 
-from fedfraud_common.arrays import Array, Bytes, Doubles, Floats, Ints
+from fedfraud_common.arrays import Array, Bytes, Doubles, Floats, Ints, Values
 from fedfraud_common.limits import MAX_DEPTH, MAX_NODES, MAX_TREES
 from fedfraud_common.metrics import sigmoid
 from fedfraud_common.predictors.base import RowPredictor
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 LEAF = -1
 MASK_BYTES = 32
-_LEAST_PROBABILITY = 1e-6
+LEAST_PROBABILITY = 1e-6
 _LOG_ODDS_STEP = 0.25
 
 
@@ -82,12 +82,16 @@ class Trees(RowPredictor):
         require(self.feature.max() < len(schema.features), "a split's feature is out of range")
         require(self.depths.max() <= MAX_DEPTH, "a tree is deeper than the limit")
 
-    def chunk_margins(self, schema: Schema, values: Sequence[Floats]) -> Doubles:
+    def chunk_margins(self, schema: Schema, values: Values) -> Doubles:
         totals = np.zeros(len(values[0]))
         self.add_to(totals, schema.bins(values))
+        return self.log_odds(totals)
+
+    def log_odds(self, totals: Doubles) -> Doubles:
+        """From the sum of the leaves that each row reached."""
         if self.leaves == "log-odds":
             return totals + self.base
-        mean = (totals / len(self)).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+        mean = (totals / len(self)).clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
         return np.log(mean / (1 - mean))
 
     def add_to(self, totals: Doubles, bins: Bytes, first: int = 0) -> None:

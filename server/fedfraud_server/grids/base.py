@@ -10,6 +10,11 @@ from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
 from fedfraud_common import flower
+from fedfraud_common.errors import FedfraudError
+
+
+class InterruptedJobError(FedfraudError):
+    """The job was told to stop where it is."""
 
 
 class QueueGrid(Grid):
@@ -17,12 +22,23 @@ class QueueGrid(Grid):
 
     def __init__(self) -> None:
         self._ids = itertools.count()
-        self._replies: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self._replies: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
         self._uncollected: dict[str, Message | None] = {}
+        self._interrupted = False
         self._run = flower.Run.create_empty(0)
 
     @abstractmethod
     def _dispatch(self, message: Message) -> None: ...
+
+    def interrupt(self) -> None:
+        """From another thread: make whoever is waiting on this Grid, or next does, raise."""
+        self._interrupted = True
+        self._replies.put(None)
+
+    def _raise_if_interrupted(self) -> None:
+        if self._interrupted:
+            self._interrupted = False
+            raise InterruptedJobError
 
     @property
     def run(self) -> flower.Run:
@@ -74,6 +90,9 @@ class QueueGrid(Grid):
                 reply = early.pop() if early else self._replies.get(timeout=wait)
             except queue.Empty:
                 return
+            if reply is None:
+                self._raise_if_interrupted()
+                continue
             message_id = reply.metadata.reply_to_message_id
             if message_id in awaited:
                 awaited.remove(message_id)

@@ -1,10 +1,14 @@
 """A Grid over gRPC with mutual TLS. Sites dial in and hold one stream open each; no code travels."""
 
+import itertools
 import logging
 import queue
 import threading
-from collections.abc import Iterator
+import time
+from collections import deque
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from typing import Self
 
 import grpc
@@ -21,19 +25,35 @@ from fedfraud_server.grids.base import QueueGrid
 
 log = logging.getLogger("fedfraud.coordinator")
 
-_Outbox = queue.SimpleQueue[Message | None]
+_REPLACED_REMEMBERED = 1000
+
+
+@dataclass
+class _Stream:
+    name: str
+    key: str
+    instance: str
+    """Tells a second process of a site from the same one dialling again."""
+    serial: int
+    context: grpc.ServicerContext
+    outbox: queue.SimpleQueue[Message | None] = field(default_factory=queue.SimpleQueue)
 
 
 class GrpcGrid(QueueGrid):
     def __init__(self, folder: CoordinatorFolder) -> None:
         super().__init__()
         self._folder = folder
-        self._outboxes: dict[int, _Outbox] = {}
+        self._streams: dict[int, _Stream] = {}
+        self._replaced: deque[tuple[str, str]] = deque(maxlen=_REPLACED_REMEMBERED)
+        self._serials = itertools.count()
         self._lock = threading.Lock()
-        handler = grpc.stream_stream_rpc_method_handler(self._join)
+        handlers = {
+            transport.JOIN: grpc.stream_stream_rpc_method_handler(self._join),
+            transport.KNOCK: grpc.unary_unary_rpc_method_handler(self._knock),
+        }
         self._server = grpc.server(
             ThreadPoolExecutor(2 * MAX_SITES, thread_name_prefix="fedfraud-stream"),
-            [grpc.method_handlers_generic_handler(transport.SERVICE, {transport.METHOD: handler})],
+            [grpc.method_handlers_generic_handler(transport.SERVICE, handlers)],
             # Without this a second coordinator would share the port, and get some of the sites.
             options=(*transport.CHANNEL_OPTIONS, ("grpc.so_reuseport", 0)),
         )
@@ -54,67 +74,105 @@ class GrpcGrid(QueueGrid):
         self._server.stop(grace=None).wait()
 
     def get_node_ids(self) -> list[int]:
+        self._raise_if_interrupted()
         with self._lock:
-            return list(self._outboxes)
+            return list(self._streams)
+
+    def connections(self) -> dict[str, int]:
+        """The connected sites, each with a number that changes when it dials again."""
+        with self._lock:
+            return {stream.name: stream.serial for stream in self._streams.values()}
+
+    def drop_all_but(self, keys: Mapping[str, str]) -> None:
+        with self._lock:
+            dropped = [stream for stream in self._streams.values() if keys.get(stream.name) != stream.key]
+        for stream in dropped:
+            stream.context.cancel()
 
     def _dispatch(self, message: Message) -> None:
         with self._lock:
-            if outbox := self._outboxes.get(message.metadata.dst_node_id):
-                outbox.put(message)
+            if stream := self._streams.get(message.metadata.dst_node_id):
+                stream.outbox.put(message)
             else:
                 self._fail(message, Code.BEHIND)
 
     def _fail(self, message: Message, code: Code) -> None:
         self._replies.put(Message(Error(int(code)), reply_to=message))
 
-    def _admit(self, context: grpc.ServicerContext) -> str:
+    def _admit(self, context: grpc.ServicerContext) -> _Stream:
         """TLS has shown that our authority signed the certificate. It must also be a member's."""
         certificate = x509.load_pem_x509_certificate(context.auth_context()["x509_pem_cert"][0])
         name = identity.common_name(certificate)
         if not self._folder.is_member(certificate):
             log.warning("Refused %r, which is not a member", name)
             context.abort(grpc.StatusCode.PERMISSION_DENIED, f"{name} is not approved, or was revoked")
-        version = dict(context.invocation_metadata()).get(transport.VERSION_HEADER, "")[:20]
+        headers = dict(context.invocation_metadata())
+        version = headers.get(transport.VERSION_HEADER, "")[:20]
         if version != str(PROTOCOL_VERSION):
             problem = (
                 f"{name} speaks protocol version {version}, and the coordinator version {PROTOCOL_VERSION}"
             )
             log.warning("Refused: %s", problem)
             context.abort(grpc.StatusCode.FAILED_PRECONDITION, problem)
-        return name
+        instance = headers.get(transport.INSTANCE_HEADER, "")[:64]
+        return _Stream(name, identity.public_text(certificate), instance, next(self._serials), context)
+
+    def _knock(self, request: bytes, context: grpc.ServicerContext) -> bytes:
+        """For `client check`: whether a site would be let in, and the time here."""
+        self._admit(context)
+        return int(time.time()).to_bytes(8)
+
+    def _register(self, stream: _Stream) -> None:
+        """A site's newer process replaces its older, which is then told to stay away."""
+        with self._lock:
+            if (stream.name, stream.instance) in self._replaced:
+                stream.context.abort(
+                    grpc.StatusCode.ALREADY_EXISTS, f"a newer process has connected as {stream.name}"
+                )
+            older, self._streams[flower.node_id(stream.name)] = (
+                self._streams.get(flower.node_id(stream.name)),
+                stream,
+            )
+            if older and older.instance != stream.instance:
+                self._replaced.append((older.name, older.instance))
+        if older:
+            older.context.cancel()
+        if not stream.context.add_callback(lambda: stream.outbox.put(None)):
+            stream.outbox.put(None)
 
     def _join(self, replies: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
-        name = self._admit(context)
-        node, outbox = flower.node_id(name), _Outbox()
-        with self._lock:
-            self._outboxes[node] = outbox
-        context.add_callback(lambda: outbox.put(None))
-        log.info("%s is connected", name)
-        message = None
+        stream = self._admit(context)
+        self._register(stream)
+        log.info("%s is connected", stream.name)
+        message, failure = None, Code.BEHIND
         try:
             yield transport.WELCOME
-            while message := outbox.get():
+            while message := stream.outbox.get():
                 yield flower.to_wire(message)
-                if (reply := next(replies, None)) is None:
+                if (data := next(replies, None)) is None:
                     return
-                self._accept(reply, message)
+                if (reply := _reply_to(message, data)) is None:
+                    log.warning("%s sent something that is no reply to its request", stream.name)
+                    failure = Code.BAD_REPLY
+                    return
+                self._replies.put(reply)
                 message = None
         finally:
-            log.info("%s is disconnected", name)
+            log.info("%s is disconnected", stream.name)
             with self._lock:
-                if self._outboxes.get(node) is outbox:
-                    del self._outboxes[node]
-            for unanswered in [message, *(outbox.get() for _ in range(outbox.qsize()))]:
+                if self._streams.get(node := flower.node_id(stream.name)) is stream:
+                    del self._streams[node]
+            for unanswered in [message, *(stream.outbox.get() for _ in range(stream.outbox.qsize()))]:
                 if unanswered:
-                    self._fail(unanswered, Code.BEHIND)
+                    self._fail(unanswered, failure)
 
-    def _accept(self, data: bytes, message: Message) -> None:
-        """A stream speaks only for its own site, and only to the request that it was last sent."""
-        try:
-            reply = flower.from_wire(data)
-        except MalformedError:
-            return self._fail(message, Code.BAD_REPLY)
-        asked, answered = message.metadata, reply.metadata
-        if (answered.src_node_id, answered.reply_to_message_id) != (asked.dst_node_id, asked.message_id):
-            return self._fail(message, Code.BAD_REPLY)
-        return self._replies.put(reply)
+
+def _reply_to(message: Message, data: bytes) -> Message | None:
+    """A stream speaks only for its own site, and only to the request that it was last sent."""
+    try:
+        reply = flower.from_wire(data)
+    except MalformedError:
+        return None
+    asked, answered = message.metadata, reply.metadata
+    is_own = (answered.src_node_id, answered.reply_to_message_id) == (asked.dst_node_id, asked.message_id)
+    return reply if is_own else None

@@ -14,12 +14,13 @@ from fedfraud_common.metrics import skill
 from fedfraud_common.predictors import Averaged
 from fedfraud_common.questions import TALLY_BITS, UPDATE_BITS, LocalUpdate, TrainLocally
 from fedfraud_common.records import DoublesField
-from fedfraud_server.federation import RefusedError
 from fedfraud_server.outcome import Round
+from fedfraud_server.replies import RefusedError
 from fedfraud_server.run import Run, State, Trained
 from fedfraud_server.strategies.weighted_fedavg import (
     WEIGH_BY_PERFORMANCE,
     PerformanceWeightedFedAvg,
+    choose_cohort,
     stock_strategy,
 )
 
@@ -58,6 +59,9 @@ class _Averaging:
         self._job = job
         self._run = run
         self._adjust = adjust
+        # Validation asks every site, so it must not cost more than the rounds of a few of them.
+        share = len(choose_cohort(job, run.federation.roster, 1)) / len(run.federation.nodes)
+        self._validate_every = job.validate_every or max(1, round(0.9 / share))
         federation, wrapped = run.federation, run.strategy or stock_strategy(job)
         self._strategy = PerformanceWeightedFedAvg(job, federation.roster, federation.nodes, wrapped)
 
@@ -89,7 +93,8 @@ class _Averaging:
 
         memory = min(self._job.smoothing, 1 - 1 / number)
         smoothed = _with(latest, memory * state.smoothed.parameters + (1 - memory) * latest.parameters)
-        point = Round.of(number, self._run.validate(smoothed))
+        is_measured = number % self._validate_every == 0 or number == self._job.rounds
+        point = Round.of(number, self._run.validate(smoothed) if is_measured else None)
         is_best = not state.history or _merit(point) >= _merit(state.history[state.best_round - 1])
         return AveragingState(
             history=(*state.history, point),
@@ -105,7 +110,7 @@ class _Averaging:
         """The weighted mean change, or for a median each site's own, and the summed tallies."""
         federation, size = self._run.federation, len(state.latest.parameters)
         (config,) = messages[0].content.config_records.values()
-        last_auc = state.history[-1].roc_auc if state.history else None
+        last_auc = next((point.roc_auc for point in reversed(state.history) if point.roc_auc), None)
         neutral = _SKILL_BEFORE_ANY_ROUND if last_auc is None else skill(last_auc)
         question = TrainLocally.model_validate(
             {
@@ -134,5 +139,5 @@ def train_by_averaging(
     job: AveragingJob, run: Run, initial: Averaged, tallies: int = 0, adjust: Adjust | None = None
 ) -> Trained:
     start = AveragingState(latest=initial, smoothed=initial, best=initial, tallies=np.empty((0, tallies)))
-    state = run.repeat(_Averaging(job, run, adjust).advance, start, job.rounds)
+    state = run.repeat(_Averaging(job, run, adjust).advance, run.resumed(start), job.rounds)
     return Trained(state.best, state.history, state.best_round)

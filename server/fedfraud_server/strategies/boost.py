@@ -39,7 +39,10 @@ def train(job: BoostJob, run: Run) -> Trained:
         finished = stops_early and count - _best(history) >= job.patience
         return BoostState(history=history, finished=finished, grown=grown)
 
-    state = run.repeat(advance, BoostState(), job.trees)
+    state = run.resumed(BoostState())
+    for trees in state.grown:
+        run.federation.tell(AddTrees(trees=trees))
+    state = run.repeat(advance, state, job.trees)
     kept = _best(state.history) if stops_early else state.rounds
     ensemble = Trees.join(state.grown, base=math.log(run.totals.frauds / run.totals.legitimate))
     return Trained(ensemble.take(range(kept)), state.history, kept)

@@ -22,5 +22,5 @@ def train(job: GrownJob, run: Run) -> Trained:
         history = (*state.history, Round(number=state.rounds + len(trees)))
         return ForestState(history=history, grown=(*state.grown, trees))
 
-    state = run.repeat(advance, ForestState(), job.trees)
+    state = run.repeat(advance, run.resumed(ForestState()), job.trees)
     return Trained(Trees.join(state.grown), state.history, state.rounds)

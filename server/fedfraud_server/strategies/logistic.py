@@ -45,7 +45,7 @@ def train(job: LogisticJob, run: Run) -> Trained:
         )
 
     base_rate = np.r_[zeros[1:], np.log(run.totals.frauds / run.totals.legitimate)]
-    state = run.repeat(advance, NewtonState(coefficients=base_rate, step=zeros), job.rounds)
+    state = run.repeat(advance, run.resumed(NewtonState(coefficients=base_rate, step=zeros)), job.rounds)
     if not state.finished:
         run.progress.warn(f"The fit had not converged after {job.rounds} rounds; raise `rounds`")
     return Trained(Logistic(parameters=state.coefficients), state.history, state.rounds)

@@ -13,8 +13,8 @@ from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import MergeJob
 from fedfraud_common.predictors.trees import Trees
 from fedfraud_common.questions import GrowLocalTrees, LocalTrees
-from fedfraud_server.federation import RefusedError
 from fedfraud_server.outcome import Round
+from fedfraud_server.replies import RefusedError
 from fedfraud_server.run import Run, State, Trained
 
 _ARRAYS = ("bounds", "feature", "left", "right_bins", "value")
@@ -81,7 +81,7 @@ def train_by_merging(job: MergeJob, run: Run, strategy: MergeStrategy) -> Traine
         merged = _from_record(strategy.aggregate_train(number, replies)[0])
         return MergeState(history=(*state.history, Round.of(number, run.validate(merged))), merged=merged)
 
-    state = run.repeat(advance, MergeState(), job.rounds)
+    state = run.repeat(advance, run.resumed(MergeState()), job.rounds)
     assert state.merged is not None  # A job has at least one round.
     return Trained(state.merged, state.history, state.rounds)
 

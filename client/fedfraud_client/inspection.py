@@ -1,0 +1,57 @@
+"""Everything at this site that would stop a job, found without computing any sum."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from fedfraud_client.labelled import LabelledColumns
+from fedfraud_client.policy import Policy
+from fedfraud_client.site import Records, Site
+from fedfraud_common.columns import Kind, column_key
+from fedfraud_common.errors import SiteError
+from fedfraud_common.job import Job
+from fedfraud_common.roster import Roster
+
+
+def listed_kinds(policy: Policy, records: Records) -> dict[str, Kind]:
+    return {name: records.kind(name) for name in policy.columns if records.find(name)}
+
+
+def inspect(
+    site: Site, policy: Policy, job: Job, roster: Roster | None
+) -> tuple[dict[str, Kind] | None, list[SiteError]]:
+    """The listed columns, unless the data cannot be opened, and the problems."""
+    problems: list[SiteError] = []
+
+    @contextmanager
+    def noting() -> Iterator[None]:
+        try:
+            yield
+        except SiteError as error:
+            problems.append(error)
+
+    with noting():
+        policy.check_model(job)
+    if roster:
+        with noting():
+            policy.check_size(len(roster.keys))
+        with noting():
+            site.admit(roster, pin=False)
+    columns = None
+    with noting():
+        columns = listed_kinds(policy, records := site.records())
+        roles = {column_key(name): name for name in (job.time, job.label) if name}
+        if roles.keys() <= set(map(column_key, columns)):  # Or else comparing the columns will say so.
+            LabelledColumns(records, job, _own_reading(job, columns, roles))
+    return columns, problems
+
+
+def _own_reading(job: Job, columns: dict[str, Kind], roles: dict[str, str]) -> dict[str, Kind]:
+    """The kinds that the federation would agree on, if every site were like this one."""
+    unused = {column_key(name) for name in (job.id, job.entity, *job.ignore) if name} - roles.keys()
+    categorical = set(map(column_key, job.categorical))
+    kinds = {
+        roles.get(key, name): Kind.CATEGORY if key in categorical else kind
+        for name, kind in columns.items()
+        if (key := column_key(name)) not in unused
+    }
+    return kinds | {job.label: Kind.LABEL}

@@ -1,0 +1,90 @@
+"""What joining gained a site: the federation's model against one that the site trains alone.
+
+Both are measured on the site's own validation rows, which neither was trained on. The result stays in
+the site's folder.
+"""
+
+from typing import Literal
+
+import numpy as np
+
+from fedfraud.comparison import Contrast, contrast
+from fedfraud.simulated_sites import Share, train_in_process
+from fedfraud_client.folder import SiteFolder
+from fedfraud_client.labelled import LabelledColumns
+from fedfraud_common import files
+from fedfraud_common.columns import Kind
+from fedfraud_common.errors import FedfraudError
+from fedfraud_common.model import Model
+from fedfraud_common.records import Record
+from fedfraud_server.progress import Progress
+
+BENEFITS = "benefits"
+
+_VERDICTS = {
+    "better": "Joining helped",
+    "worse": "Joining did not help: this site's own model is the better one",
+    "within noise": "The difference is within noise, so these rows do not show that joining helped",
+}
+
+
+class Benefit(Record):
+    format: Literal[1] = 1
+    job: str
+    verdict: str
+    together_against_alone: Contrast | None
+
+
+def measure_benefit(site: SiteFolder, job_id: str) -> Benefit:
+    note = site.job_note(job_id)
+    if note is None or note.preparation is None:
+        raise FedfraudError(f"this site has not finished a job {job_id!r}")
+    together, records = Model.load(site.model_path(job_id)), site.records()
+    job, kinds = together.job, note.preparation.kinds
+    labelled = LabelledColumns(records, job, kinds)
+    if labelled.fingerprint() != note.fingerprint:
+        raise FedfraudError(f"the data has changed since job {job_id}, so its held-out rows are not known")
+    labelled.split(note.preparation.split)
+    held_out, frauds = labelled.validation, labelled.labels[labelled.validation] == 1
+    if not held_out.any():
+        return Benefit(
+            job=job_id,
+            verdict="This site held no rows out, so nothing can be compared.",
+            together_against_alone=None,
+        )
+
+    columns = {
+        **labelled.columns,
+        job.label: np.where(labelled.training, labelled.columns[job.label], np.int8(-1)),
+    }
+    kinds = kinds | ({job.entity: Kind.IDENTITY} if job.entity else {})
+    share = Share(columns, kinds, np.arange(len(held_out)), labelled.graph)
+    try:  # The rows that are too recent have already been left out.
+        alone = train_in_process(
+            job.model_copy(update={"label_delay": 0}), {site.name: share}, Progress()
+        ).model
+    except FedfraudError as error:
+        return Benefit(
+            job=job_id,
+            verdict=f"This site could not train a model alone: {error}.",
+            together_against_alone=None,
+        )
+    scores = (model.scores(columns, labelled.graph)[held_out] for model in (together, alone))
+    result = contrast(next(scores), next(scores), frauds)
+    return Benefit(job=job_id, verdict=_in_words(result), together_against_alone=result)
+
+
+def _in_words(result: Contrast) -> str:
+    rows = f"{result.rows:,} held-out rows with {result.frauds:,} frauds"
+    if (difference := result.average_precision) is None:
+        return f"{rows} are too few to tell whether joining helped."
+    return (
+        f"{_VERDICTS[result.verdict]}. On {rows}, average precision is {difference.first:.3f} together and "
+        f"{difference.second:.3f} alone (95% interval of the gain: {difference.low:+.3f} to {difference.high:+.3f})."
+    )
+
+
+def report_benefit(site: SiteFolder, job_id: str) -> Benefit:
+    benefit = measure_benefit(site, job_id)
+    files.write(site.path / BENEFITS / f"{job_id}.json", benefit.model_dump_json(indent=2) + "\n")
+    return benefit

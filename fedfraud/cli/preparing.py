@@ -1,0 +1,90 @@
+"""Commands that turn raw records into the features that a model reads."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedfraud.cli import options
+from fedfraud.cli.options import DataArgument, DateOrder, Decimal, Encoding, OutFile, Query
+
+app = options.new_group()
+
+Memory = Annotated[str, typer.Option(help="DuckDB spills to a temporary folder beyond this.")]
+
+
+@app.command()
+def features(
+    data: DataArgument,
+    entity: Annotated[str, typer.Option(help="The column of the card or account.")],
+    time: Annotated[str, typer.Option(help="The column of the payment's time.")],
+    amount: Annotated[str, typer.Option(help="The column of its amount.")],
+    out: OutFile,
+    memory: Memory = "4GB",
+    query: Query = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    date_order: DateOrder = None,
+) -> None:
+    """Add each payment's card history, from earlier rows only."""
+    from fedfraud import history, output
+
+    output.check_destination(out, data)
+    table = options.source(data, None, query, encoding, decimal, date_order).table
+    print(f"Wrote {history.write_history(table, entity, time, amount, out, memory):,} rows: {out}")
+
+
+@app.command()
+def calls(
+    records: DataArgument,
+    out: Annotated[Path, typer.Option(help="The folder for nodes.parquet and edges.parquet.")],
+    subscribers: Annotated[
+        str | None, typer.Option(help="Labels and other columns for each subscriber.")
+    ] = None,
+    subscriber: Annotated[str | None, typer.Option(help="The column of your subscriber's number.")] = None,
+    other: Annotated[str | None, typer.Option(help="The column of the other party's number.")] = None,
+    start: Annotated[str | None, typer.Option(help="The column of the call's start.")] = None,
+    duration: Annotated[str | None, typer.Option(help="The column of its length in seconds.")] = None,
+    direction: Annotated[str | None, typer.Option(help="Without this column, the subscriber called.")] = None,
+    outgoing: Annotated[str, typer.Option(help="The direction of a call made.")] = "1",
+    incoming: Annotated[str, typer.Option(help="The direction of a call received.")] = "2",
+    device: Annotated[str | None, typer.Option(help="The column of the handset.")] = None,
+    place: Annotated[str | None, typer.Option(help="The column of the city or cell.")] = None,
+    district: Annotated[str | None, typer.Option(help="The column of a finer place.")] = None,
+    memory: Memory = "4GB",
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    date_order: DateOrder = None,
+) -> None:
+    """Turn call detail records into the node and edge files that training reads."""
+    from fedfraud import output
+    from fedfraud.calls import EDGES_FILE, NODES_FILE, Layout, convert_calls
+    from fedfraud_client.data.source import open_table
+
+    for name in (NODES_FILE, EDGES_FILE):
+        output.refuse_to_overwrite(out / name, records, subscribers)
+    reading = options.reading(None, encoding, decimal, date_order)
+    roles = options.given(
+        subscriber=subscriber,
+        other=other,
+        start=start,
+        duration=duration,
+        direction=direction,
+        device=device,
+        place=place,
+        district=district,
+    )
+    layout = Layout({role: str(name) for role, name in roles.items()}, outgoing, incoming)
+    done = convert_calls(
+        open_table(records, reading),
+        open_table(subscribers, reading) if subscribers else None,
+        layout,
+        out,
+        memory,
+    )
+    print(f"{done.records:,} records give {done.nodes:,} subscribers: {out / NODES_FILE}")
+    print(
+        f"{done.edges:,} edges, of which {done.outside_edges:,} lead to other operators' numbers: {out / EDGES_FILE}"
+    )
+    if done.unowned_records:
+        print(f"Left out {done.unowned_records:,} records without a subscriber's number.")

@@ -1,0 +1,76 @@
+"""Two models on the same rows: how far apart they are, and whether that is more than noise."""
+
+from typing import Literal
+
+import numpy as np
+
+from fedfraud_common.arrays import Bools, Doubles, Ints
+from fedfraud_common.metrics import Curve
+from fedfraud_common.records import Record
+
+_RESAMPLES = 1000
+_MOST_LEVELS = 500
+_LEAST_FRAUDS = 5
+
+
+class Difference(Record):
+    first: float
+    second: float
+    low: float
+    high: float
+    """With `low`, the 95% bootstrap interval of `first` minus `second`."""
+
+
+class Contrast(Record):
+    average_precision: Difference | None
+    roc_auc: Difference | None
+    """None if the rows hold too few of one class to tell."""
+    rows: int
+    frauds: int
+
+    @property
+    def verdict(self) -> Literal["better", "worse", "within noise", "too few frauds"]:
+        """Of the first model, by average precision."""
+        if (difference := self.average_precision) is None:
+            return "too few frauds"
+        return "better" if difference.low > 0 else "worse" if difference.high < 0 else "within noise"
+
+
+def _levels(scores: Doubles, frauds: Bools) -> Ints:
+    """A legitimate row matters only by which frauds it outranks, so millions of rows make few levels."""
+    cuts = np.unique(scores[frauds])
+    cuts = cuts[:: len(cuts) // _MOST_LEVELS + 1]
+    return np.searchsorted(cuts, scores) + np.searchsorted(cuts, scores, side="right")
+
+
+def contrast(first: Doubles, second: Doubles, frauds: Bools) -> Contrast:
+    """A paired bootstrap, which draws frauds and legitimate rows apart, each as many as there are."""
+    sizes = {"rows": len(frauds), "frauds": int(frauds.sum())}
+    if min(frauds.sum(), (~frauds).sum()) < _LEAST_FRAUDS:
+        return Contrast(average_precision=None, roc_auc=None, **sizes)
+    width = 2 * _MOST_LEVELS + 1
+    pairs = _levels(first, frauds) * width + _levels(second, frauds)
+    classes = [np.unique(pairs[rows], return_counts=True) for rows in (~frauds, frauds)]
+    levels = [np.divmod(cells, width) for cells, _ in classes]
+    random, differences = np.random.default_rng(0), []
+    for _ in range(_RESAMPLES):
+        drawn = [random.multinomial(counts.sum(), counts / counts.sum()) for _, counts in classes]
+        one, other = (
+            _measure(
+                Curve.of_counts(
+                    np.array([np.bincount(levels[c][model], drawn[c], width) for c in (0, 1)], np.int64)
+                )
+            )
+            for model in (0, 1)
+        )
+        differences.append(one - other)
+    lows, highs = np.quantile(differences, [0.025, 0.975], axis=0)
+    firsts, seconds = (_measure(Curve.of_scores(scores, frauds)) for scores in (first, second))
+    precision, area = (
+        Difference(first=firsts[m], second=seconds[m], low=lows[m], high=highs[m]) for m in (0, 1)
+    )
+    return Contrast(average_precision=precision, roc_auc=area, **sizes)
+
+
+def _measure(curve: Curve) -> Doubles:
+    return np.array([curve.average_precision, curve.roc_auc], np.float64)

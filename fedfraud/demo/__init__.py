@@ -1,0 +1,1 @@
+"""`fedfraud demo`: a whole federation on generated data."""

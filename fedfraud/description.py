@@ -1,0 +1,132 @@
+"""A model in words: the facts of its model card, and a single tree as rules."""
+
+import json
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from fedfraud_client.data.batches import as_text
+from fedfraud_client.data.table import Table
+from fedfraud_common.columns import category_bucket
+from fedfraud_common.job import AveragingJob, GraphJob, MergeJob
+from fedfraud_common.model import FORMAT_VERSION, Model
+from fedfraud_common.predictors.agnn import Agnn
+from fedfraud_common.predictors.tree_nodes import Leaf, Node, linked
+from fedfraud_common.predictors.trees import LEAF, Trees
+from fedfraud_common.schema import Feature
+
+_METHODS = {
+    "boost": "Gradient-boosted trees, grown from summed histograms",
+    "forest": "A random forest, grown from summed histograms",
+    "tree": "One decision tree, grown from summed histograms",
+    "forest-merge": "A forest chosen from the sites' own trees",
+    "tree-merge": "One decision tree, grafted from the sites' own trees",
+    "cnn": "A convolutional network, averaged over the sites",
+    "logistic": "Logistic regression",
+    "agnn": "An augmented graph neural network, averaged over the sites",
+    "graph-boost": "Gradient-boosted trees on each node and its neighbourhood",
+}
+_ROLES = ("label", "positive", "id", "entity", "time", "amount")
+
+
+def model_card(model: Model) -> dict[str, str]:
+    job = model.job
+    settings = job.model_dump(
+        mode="json", exclude={"model", "deadline", "follows_edges", *_ROLES}, exclude_none=True
+    )
+    thing = "subscriber or other node" if isinstance(job, GraphJob) else "record"
+    return {
+        "Purpose": f"Ranks each {thing} by how likely it is to be fraud, so that people can review the likeliest",
+        "Method": f"{_METHODS.get(job.model, job.model)} ({job.model}): {_size(model)}",
+        "Members": ", ".join(model.members),
+        "Columns": ", ".join(model.encoder.kinds),
+        "Roles": ", ".join(f"{role}: {name}" for role in _ROLES if (name := getattr(job, role))),
+        "Scores": _scores(model),
+        "Settings": ", ".join(
+            f"{key} = {json.dumps(value, ensure_ascii=False)}"
+            for key, value in settings.items()
+            if value != []
+        ),
+        "What was shared": _shared(model),
+        "Versions": f"fedfraud {model.version}, model format {FORMAT_VERSION}",
+        "Limits": "It knows only the kinds of fraud that were labelled when it was trained, and it reflects that "
+        "data: masking is not differential privacy. It has not been tested for fairness between groups of customers",
+    }
+
+
+def _size(model: Model) -> str:
+    predictor = model.predictor
+    if isinstance(predictor, Trees):
+        trees = f"{len(predictor)} trees" if len(predictor) > 1 else "1 tree"
+        return f"{trees}, {int((predictor.feature == LEAF).sum()):,} leaves, depth {predictor.depths.max()}"
+    size = f"{len(predictor.parameters):,} parameters"
+    if isinstance(predictor, Agnn):
+        return f"{size}, {len(predictor.classes)} classes, p = {', '.join(f'{p:g}' for p in predictor.kept_shares)}"
+    return size
+
+
+def _scores(model: Model) -> str:
+    fitted_on = "one site's own rows" if model.refitted_locally else "the federation's rows"
+    kind = "Calibrated probabilities" if model.calibration else "Uncalibrated"
+    return f"{kind}; a score of {model.threshold:.4g} or more alerts, as fitted on {fitted_on}"
+
+
+def _shared(model: Model) -> str:
+    shared = (
+        "Column names and types, public keys, and masked sums of which the coordinator saw only the totals"
+    )
+    if isinstance(model.job, MergeJob):
+        shared += "; also each site's own trees, without counts"
+    if isinstance(model.job, AveragingJob) and model.job.strategy == "fedmedian":
+        shared += "; also each site's own update, unmasked"
+    if len(model.members) < 3:
+        shared += ". With fewer than three members, a total gives each member's part away"
+    return shared
+
+
+def category_names(model: Model, table: Table) -> dict[int, str]:
+    """A model holds only hashes of categories. Someone who has the values can put names to them."""
+    columns = [feature.column for feature in model.encoder.features if feature.buckets]
+    words: set[str | None] = set()
+    for batch in table.batches(columns) if columns else ():
+        for column in columns:
+            words.update(as_text(batch.cells(column)).unique().to_pylist())
+    return {category_bucket(word): (word or "").strip() or "(blank)" for word in sorted(words, key=str)}
+
+
+def rules(model: Model, names: Mapping[int, str]) -> Iterator[str]:
+    """The lines of a model that is one tree; none for any other."""
+    trees = model.predictor
+    if not isinstance(trees, Trees) or len(trees) > 1:
+        return
+
+    def lines(node: Node, indent: str) -> Iterator[str]:
+        if isinstance(node, Leaf):
+            score = float(model.probabilities(trees.log_odds(np.array([node.value])))[0])
+            yield f"{indent}score {score:.3g}" + (", alert" if score >= model.threshold else "")
+            return
+        yield f"{indent}if {_condition(model.encoder.features[node.feature], node.right_bins, names)}:"
+        yield from lines(node.right, indent + "    ")
+        yield f"{indent}else:"
+        yield from lines(node.left, indent + "    ")
+
+    yield from lines(linked(trees, 0), "")
+
+
+def _condition(feature: Feature, right_bins: int, names: Mapping[int, str]) -> str:
+    """What sends a row to the right."""
+    zero_goes_right = bool(right_bins & 1)
+    if feature.view == "category":
+        listed = [
+            bucket
+            for code, bucket in enumerate(feature.buckets, 1)
+            if bool(right_bins >> code & 1) != zero_goes_right
+        ]
+        members = ", ".join(names.get(bucket, f"#{bucket:05x}") for bucket in listed)
+        return f"{feature.name} is {'none' if zero_goes_right else 'one'} of {members}"
+    least = feature.least_in(right_bins)
+    if np.isinf(least):
+        return f"{feature.name} is {'missing' if zero_goes_right else 'present'}"
+    return f"{feature.name} >= {np.float32(least)!s}" + (
+        " or is missing" if zero_goes_right and feature.has_gaps else ""
+    )

@@ -1,0 +1,1 @@
+"""Made-up data for demos, tests and benchmarks. It shows that the product works, not how accurate it is."""

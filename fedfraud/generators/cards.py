@@ -1,0 +1,107 @@
+"""Generated card payments. Each bank sees mostly its own kinds of fraud."""
+
+import numpy as np
+import pyarrow as pa
+
+from fedfraud_common.arrays import Array, Ints
+
+SCHEMES = ("card testing", "counterfeit", "takeover", "gift cards", "stolen card", "travel")
+
+_CATEGORIES = np.array(
+    ["grocery", "fuel", "restaurant", "clothing", "digital", "electronics", "cash", "gift cards", "travel"]
+)
+_CATEGORY_SHARES = (0.29, 0.12, 0.17, 0.1, 0.12, 0.05, 0.08, 0.03, 0.04)
+_USUAL_AMOUNTS = np.array([35, 50, 28, 60, 9, 160, 90, 40, 260])
+_ONLINE_SHARES = np.array([0.1, 0, 0.15, 0.4, 1, 0.55, 0, 0.5, 0.85])
+_COUNTRIES = np.array(["DE", "FR", "NL", "ES", "IT", "GB", "US", "TH", "BR"])
+_START = np.datetime64("2026-03-02T00:00:00")
+_DAYS = 60
+_PAYMENTS_A_CARD = 50
+_FRAUD_SHARE = 0.008
+_FRAUDS_A_CARD = 2
+
+# Category, channel, abroad, typical amount, typical hour, and typical seconds between the payments.
+_PATTERNS = {
+    "card testing": ("digital", "online", True, 1.3, 14, 90),
+    "counterfeit": ("cash", "stripe", True, 320, 11, 900),
+    "takeover": ("electronics", "online", False, 900, 3, 2400),
+    "gift cards": ("gift cards", "online", False, 260, 19, 600),
+    "stolen card": ("fuel", "contactless", False, 47, 1, 500),
+    "travel": ("travel", "online", True, 1500, 6, 3000),
+}
+
+
+def card_payments(rows: int, seed: int, bank: int | None = None) -> pa.Table:
+    """In order of time. Bank b has schemes 2b and 2b + 1 and hardly any other; None has all alike.
+
+    The column `scheme` gives the label away, so a bank's own file must go without it.
+    """
+    random = np.random.default_rng([seed, 0 if bank is None else bank + 1])
+    cards = max(1, rows // _PAYMENTS_A_CARD)
+    victims = int(rows * _FRAUD_SHARE / _FRAUDS_A_CARD)
+    shares = (
+        np.ones(len(SCHEMES)) if bank is None else np.where(np.arange(len(SCHEMES)) // 2 == bank % 3, 1, 0.01)
+    )
+    schemes = random.choice(len(SCHEMES), victims, p=shares / shares.sum())
+    honest = _honest(random, rows - victims * _FRAUDS_A_CARD, cards)
+    frauds = _frauds(random, schemes, cards)
+    columns = {name: np.concatenate([honest[name], frauds[name]]) for name in honest}
+    order = np.argsort(columns["second"], kind="stable")
+    numbers = 4 * 10**15 + random.integers(10**15, size=cards)
+    return pa.table(
+        {
+            "payment_id": np.arange(1, rows + 1),
+            "card_number": numbers[columns["card"][order]],
+            "time": _START + columns["second"][order].astype("timedelta64[s]"),
+            "amount": columns["amount"][order].round(2),
+            **{name: columns[name][order] for name in ("category", "channel", "country", "scheme")},
+            "card_age_days": random.integers(10, 1500, cards)[columns["card"][order]],
+            "is_fraud": (columns["scheme"][order] != "").astype(np.int8),
+        }
+    )
+
+
+def _seconds(random: np.random.Generator, hours: Array) -> Ints:
+    seconds: Ints = (random.integers(_DAYS, size=len(hours)) * 86400 + hours % 24 * 3600).astype(np.int64)
+    return seconds
+
+
+def _countries(random: np.random.Generator, abroad: Array) -> Array:
+    return _COUNTRIES[np.where(abroad, random.integers(1, len(_COUNTRIES), len(abroad)), 0)]
+
+
+def _honest(random: np.random.Generator, rows: int, cards: int) -> dict[str, Array]:
+    card, category = (
+        random.integers(cards, size=rows),
+        random.choice(len(_CATEGORIES), rows, p=_CATEGORY_SHARES),
+    )
+    in_person = random.choice(["chip", "contactless", "stripe"], rows, p=(0.5, 0.45, 0.05))
+    return {
+        "card": card,
+        "second": _seconds(random, random.normal(15, 4.2, rows)),
+        "amount": _USUAL_AMOUNTS[category]
+        * random.lognormal(0, 0.3, cards)[card]
+        * random.lognormal(0, 0.65, rows),
+        "category": _CATEGORIES[category],
+        "channel": np.where(random.random(rows) < _ONLINE_SHARES[category], "online", in_person),
+        "country": _countries(random, random.random(rows) < 0.12),
+        "scheme": np.full(rows, ""),
+    }
+
+
+def _frauds(random: np.random.Generator, schemes: Ints, cards: int) -> dict[str, Array]:
+    """Each victim's card is used a few times in quick succession."""
+    category, channel, abroad, amount, hour, pause = (
+        np.array(field)[schemes] for field in zip(*map(_PATTERNS.get, SCHEMES), strict=True)
+    )
+    victim = np.arange(len(schemes)).repeat(_FRAUDS_A_CARD)
+    delays = random.exponential(pause[:, None], (len(schemes), _FRAUDS_A_CARD)).cumsum(axis=1).ravel()
+    return {
+        "card": random.integers(cards, size=len(schemes))[victim],
+        "second": _seconds(random, random.normal(hour, 1.5))[victim] + delays.astype(np.int64),
+        "amount": amount[victim] * random.lognormal(0, 0.35, len(victim)),
+        "category": category[victim],
+        "channel": channel[victim],
+        "country": _countries(random, abroad)[victim],
+        "scheme": np.array(SCHEMES)[schemes][victim],
+    }

@@ -1,0 +1,1 @@
+"""The scoring service: JSON records in, scores out, over HTTP."""

@@ -1,0 +1,56 @@
+"""Requests outside a job, to which each site answers alone: a greeting, and a dry run."""
+
+from collections.abc import Iterable, Mapping
+
+from flwr.app import Message
+from flwr.serverapp import Grid
+
+from fedfraud_common import flower
+from fedfraud_common.errors import Code, FedfraudError
+from fedfraud_common.job import AnyJob
+from fedfraud_common.protocol import Findings, Greet, Inspect, Introduction, Request
+from fedfraud_common.roster import Roster
+from fedfraud_server.agreement import agree_columns
+from fedfraud_server.replies import RefusedError, explain, unpack_reply
+
+
+def _ask_each(grid: Grid, nodes: Iterable[int], request: Request, timeout: float) -> dict[int, Message]:
+    content = flower.content_of([request.pack()])
+    replies = grid.send_and_receive([flower.new_message(content, node) for node in nodes], timeout=timeout)
+    return {reply.metadata.src_node_id: reply for reply in replies}
+
+
+def greet(grid: Grid, nodes: Iterable[int], roster: Roster | None, timeout: float) -> dict[int, Introduction]:
+    """Who the nodes that answer are, and whether they trust the roster."""
+    introductions = {}
+    for node, reply in _ask_each(grid, nodes, Greet(roster=roster), timeout).items():
+        try:
+            introductions[node] = unpack_reply(Introduction, str(node), reply)
+        except RefusedError:
+            continue
+    return introductions
+
+
+def dry_run(grid: Grid, job: AnyJob, roster: Roster, nodes: Mapping[str, int]) -> list[str]:
+    """Every problem that would stop the job, found without any sum."""
+    replies = _ask_each(grid, nodes.values(), Inspect(job=job, roster=roster), job.deadline)
+    problems, offers = [], {}
+    for name, node in nodes.items():
+        reply = replies.get(node)
+        if reply is None or (reply.has_error() and reply.error.code == Code.BEHIND):
+            problems.append(f"{name}: is not connected, or does not answer")
+            continue
+        try:
+            findings = unpack_reply(Findings, name, reply)
+        except RefusedError as error:
+            problems.append(f"{name}: {error.problems[name]}")
+            continue
+        problems += [f"{name}: {explain(code, column)}" for code, column in findings.problems]
+        if findings.columns is not None:
+            offers[name] = findings.columns
+    try:
+        if offers:
+            agree_columns(job, offers)
+    except FedfraudError as error:
+        problems += str(error).splitlines()
+    return problems

@@ -80,7 +80,7 @@ def _in_words(result: Contrast) -> str:
         return f"{rows} are too few to tell whether joining helped."
     return (
         f"{_VERDICTS[result.verdict]}. On {rows}, average precision is {difference.first:.3f} together and "
-        f"{difference.second:.3f} alone (95% interval of the gain: {difference.low:+.3f} to {difference.high:+.3f})."
+        f"{difference.second:.3f} alone ({difference.interval})."
     )
 
 

@@ -43,7 +43,7 @@ FROM contacts GROUP BY ALL
 _VOLUME = """
 count(*) AS calls, count_if(outgoing)::BIGINT AS calls_out, count_if(incoming)::BIGINT AS calls_in,
 count_if(NOT outgoing AND NOT incoming)::BIGINT AS calls_other, avg(outgoing::INT) AS outgoing_share,
-count(DISTINCT start::DATE) AS active_days, count(*) / nullif(count(DISTINCT start::DATE), 0) AS calls_per_day,
+count(DISTINCT start::DATE) AS active_days, count(*) / nullif(active_days, 0) AS calls_per_day,
 avg((hour(start) < 6)::INT) AS night_share, avg((hour(start) BETWEEN 9 AND 17)::INT) AS office_hours_share,
 avg((hour(start) >= 18)::INT) AS evening_share, avg((isodow(start) > 5)::INT) AS weekend_share
 """
@@ -86,9 +86,7 @@ class Layout:
         named = {role: records.require(name) for role, name in self.columns.items()}
         found = {role: own for role, name in _SICHUAN.items() if (own := records.find(name))} | named
         if lacking := [role for role in _REQUIRED if role not in found]:
-            raise FedfraudError(
-                f"{records.origin}: say which column is --{lacking[0]}; it has {', '.join(records.names[:40])}"
-            )
+            raise FedfraudError(f"{records.origin}: say which of its columns is --{lacking[0]}")
         return found
 
 
@@ -103,14 +101,16 @@ def convert_calls(
             records,
             {name: _KINDS.get(role, Kind.CATEGORY) for role, name in roles.items()},
         )
-        _define_calls(database, roles, layout)
+        renamed = ", ".join(f"{sql.quoted(name)} AS {role}" for role, name in roles.items())
+        database.execute(f"CREATE VIEW named AS SELECT {renamed} FROM records")
         _define_nodes(database, subscribers, roles)
+        _define_calls(database, roles, layout)
         database.execute(_CONTACTS)
         measures = [_VOLUME, *([_DURATIONS] if "duration" in roles else [])]
         measures += [f"count(DISTINCT {role}) AS {name}" for role, name in _COUNTED.items() if role in roles]
+        by_call = f"SELECT subscriber, {', '.join(measures)} FROM calls GROUP BY ALL"
         database.execute(
-            f"""CREATE TABLE activity AS
-            FROM (SELECT subscriber, {", ".join(measures)} FROM calls GROUP BY ALL) LEFT JOIN ({_BY_CONTACT}) USING (subscriber)"""
+            f"CREATE TABLE activity AS FROM ({by_call}) LEFT JOIN ({_BY_CONTACT}) USING (subscriber)"
         )
         own = {column_key(name) for name in database.table("activity").columns[1:]}
         if clash := [name for name in database.table("nodes").columns if column_key(name) in own]:
@@ -130,29 +130,25 @@ def convert_calls(
 
 def _define_calls(database: duckdb.DuckDBPyConnection, roles: dict[str, str], layout: Layout) -> None:
     """`calls` has a row for each call of each subscriber, whichever end that was."""
-    database.execute(
-        f"CREATE VIEW named AS SELECT {', '.join(f'{sql.quoted(name)} AS {role}' for role, name in roles.items())} FROM records"
-    )
-    if "direction" in roles:
-        outgoing, incoming = (
-            f"coalesce(lower(direction) = lower({sql.literal(value)}), false)"
-            for value in (layout.outgoing, layout.incoming)
-        )
+    owned = "FROM named WHERE subscriber IS NOT NULL"
+    if "direction" not in roles:  # The first number called the second, who may be a subscriber too.
+        received = "other AS subscriber, subscriber AS other, start" + ", duration" * ("duration" in roles)
         database.execute(
-            f"CREATE VIEW calls AS SELECT *, {outgoing} AS outgoing, {incoming} AS incoming FROM named WHERE subscriber IS NOT NULL"
+            f"""CREATE VIEW calls AS SELECT *, true AS outgoing, false AS incoming {owned}
+            UNION ALL BY NAME SELECT {received}, false AS outgoing, true AS incoming
+            FROM named WHERE other IN (SELECT id FROM nodes)"""
         )
-        if not sql.count(database, "(FROM calls WHERE outgoing OR incoming LIMIT 1)"):
-            raise FedfraudError(
-                f"no value of {roles['direction']!r} is {layout.outgoing!r} or {layout.incoming!r}; give --outgoing and --incoming"
-            )
         return
-    # Without a direction the first number called the second, who may be a subscriber too.
-    received = "other AS subscriber, subscriber AS other, start" + ", duration" * ("duration" in roles)
-    database.execute(
-        f"""CREATE TABLE nodes (id VARCHAR);
-        CREATE VIEW calls AS SELECT *, true AS outgoing, false AS incoming FROM named WHERE subscriber IS NOT NULL
-        UNION ALL BY NAME SELECT {received}, false AS outgoing, true AS incoming FROM named WHERE other IN (SELECT id FROM nodes)"""
+    outgoing, incoming = (
+        f"coalesce(lower(direction::TEXT) = lower({sql.literal(value)}), false)"
+        for value in (layout.outgoing, layout.incoming)
     )
+    database.execute(f"CREATE VIEW calls AS SELECT *, {outgoing} AS outgoing, {incoming} AS incoming {owned}")
+    if not sql.count(database, "(FROM calls WHERE outgoing OR incoming LIMIT 1)"):
+        raise FedfraudError(
+            f"no value of {roles['direction']!r} is {layout.outgoing!r} or {layout.incoming!r}; "
+            "give --outgoing and --incoming"
+        )
 
 
 def _define_nodes(
@@ -170,10 +166,11 @@ def _define_nodes(
             name: kind for name, kind in sql.natural_kinds(subscribers).items() if column_key(name) != "id"
         }
         sql.load(database, "listed", subscribers, others | {number: Kind.CATEGORY})
-        known = f"(SELECT {sql.quoted(number)} AS id, * EXCLUDE ({sql.quoted(number)}) FROM listed WHERE {sql.quoted(number)} IS NOT NULL)"
+        key = sql.quoted(number)
+        known = f"(SELECT {key} AS id, * EXCLUDE ({key}) FROM listed WHERE {key} IS NOT NULL)"
         if twice := database.execute(f"SELECT id FROM {known} GROUP BY id HAVING count(*) > 1").fetchone():
             raise FedfraudError(f"{subscribers.origin} has the number {twice[0]!r} twice")
         if not sql.count(database, f"({nodes}) SEMI JOIN {known} USING (id)"):
             raise FedfraudError(f"no number in {subscribers.origin} owns a record; are both written alike?")
         nodes = f"FROM ({nodes}) FULL JOIN {known} USING (id)"
-    database.execute(f"CREATE OR REPLACE TABLE nodes AS {nodes}")
+    database.execute(f"CREATE TABLE nodes AS {nodes}")

@@ -28,7 +28,9 @@ class Cluster:
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
 
     def add_site(self, name: str, data: Path, edges: Path | None = None, **settings: object) -> SiteFolder:
-        site, _ = SiteFolder.create(self.root / name, name, str(data), edges and str(edges), settings)
+        site, _ = SiteFolder.create(
+            self.root / name, name, str(data), str(edges) if edges else None, settings
+        )
         self.folder.approve(site.path / REQUEST, kit := self.root / f"{name}.kit")
         site.join(kit)
         self.sites[name] = site

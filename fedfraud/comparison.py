@@ -20,6 +20,10 @@ class Difference(Record):
     high: float
     """With `low`, the 95% bootstrap interval of `first` minus `second`."""
 
+    @property
+    def interval(self) -> str:
+        return f"95% interval of the difference: {self.low:+.3f} to {self.high:+.3f}"
+
 
 class Contrast(Record):
     average_precision: Difference | None

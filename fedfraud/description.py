@@ -26,6 +26,10 @@ _METHODS = {
     "agnn": "An augmented graph neural network, averaged over the sites",
     "graph-boost": "Gradient-boosted trees on each node and its neighbourhood",
 }
+_LIMITS = (
+    "It knows only the kinds of fraud that were labelled when it was trained, and it reflects that data: "
+    "masking is not differential privacy. It has not been tested for fairness between groups of customers"
+)
 _ROLES = ("label", "positive", "id", "entity", "time", "amount")
 
 
@@ -36,7 +40,7 @@ def model_card(model: Model) -> dict[str, str]:
     )
     thing = "subscriber or other node" if isinstance(job, GraphJob) else "record"
     return {
-        "Purpose": f"Ranks each {thing} by how likely it is to be fraud, so that people can review the likeliest",
+        "Purpose": f"Ranks each {thing} by how likely it is to be fraud, for people to review",
         "Method": f"{_METHODS.get(job.model, job.model)} ({job.model}): {_size(model)}",
         "Members": ", ".join(model.members),
         "Columns": ", ".join(model.encoder.kinds),
@@ -49,8 +53,7 @@ def model_card(model: Model) -> dict[str, str]:
         ),
         "What was shared": _shared(model),
         "Versions": f"fedfraud {model.version}, model format {FORMAT_VERSION}",
-        "Limits": "It knows only the kinds of fraud that were labelled when it was trained, and it reflects that "
-        "data: masking is not differential privacy. It has not been tested for fairness between groups of customers",
+        "Limits": _LIMITS,
     }
 
 
@@ -61,7 +64,8 @@ def _size(model: Model) -> str:
         return f"{trees}, {int((predictor.feature == LEAF).sum()):,} leaves, depth {predictor.depths.max()}"
     size = f"{len(predictor.parameters):,} parameters"
     if isinstance(predictor, Agnn):
-        return f"{size}, {len(predictor.classes)} classes, p = {', '.join(f'{p:g}' for p in predictor.kept_shares)}"
+        shares = ", ".join(f"{share:g}" for share in predictor.kept_shares)
+        return f"{size}, {len(predictor.classes)} classes, p = {shares}"
     return size
 
 

@@ -65,8 +65,8 @@ class Evaluation(Record):
         if self.against and (difference := self.against.average_precision):
             verdict = f"{self.against.verdict} {'of' if self.against.verdict == 'within noise' else 'than'}"
             found.append(
-                f"It is {verdict} the other model: average precision {difference.first:.3f} against {difference.second:.3f} "
-                f"(95% interval of the difference: {difference.low:+.3f} to {difference.high:+.3f})."
+                f"It is {verdict} the other model: average precision {difference.first:.3f} against "
+                f"{difference.second:.3f} ({difference.interval})."
             )
         elif self.against:
             found.append("There are too few frauds here to compare the two models.")

@@ -23,7 +23,7 @@ _EARLIER = "PARTITION BY card ORDER BY second RANGE BETWEEN {} PRECEDING AND 1 P
 def write_history(
     table: Table, entity: str, time: str, amount: str, out: Path, memory: str | None = None
 ) -> int:
-    """The table in its own order, with `FEATURES` added. A time that is a plain number is taken as seconds."""
+    """The table in its own order, with `FEATURES` added. A time that is a number is taken as seconds."""
     entity, time, amount = (table.require(name) for name in (entity, time, amount))
     if taken := [name for name in FEATURES if table.find(name)]:
         raise FedfraudError(f"{table.origin} already has a column {taken[0]!r}")

@@ -197,7 +197,7 @@ def _ensemble(trees: Trees, schema: Schema) -> dict[str, Any]:
     is_leaf = trees.feature == LEAF
     ids, splits = np.where(is_leaf, is_leaf.cumsum(), (~is_leaf).cumsum()) - 1, np.flatnonzero(~is_leaf)
     modes, cuts, gaps_right, members = [], [], [], []
-    for node in splits:
+    for node in splits.tolist():
         feature, right_bins = schema.features[trees.feature[node]], right_bins_of(trees, node)
         codes = [code for code in range(feature.width) if right_bins >> code & 1]
         is_set = feature.view == "category" and bool(codes)

@@ -197,9 +197,8 @@ class Gate:
         if roster.keys.get(site.name) != identity.public_text(site.key):
             raise SiteError(Code.FORGED_KEY, "the roster does not hold this site's own key")
         site.admit(roster, pin=True)
-        epoch = Epoch(
-            site.name, site.key, roster, digest(packed), suspended and (suspended.secret, suspended.last_step)
-        )
+        exported = (suspended.secret, suspended.last_step) if suspended else None
+        epoch = Epoch(site.name, site.key, roster, digest(packed), exported)
         workspace = Workspace(site.name, opening.job, len(roster.keys), site.records(), site.log)
         return _Job(opening, policy, epoch, workspace, [packed])
 

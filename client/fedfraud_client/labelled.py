@@ -63,9 +63,9 @@ class LabelledColumns:
         self._sorted.clear()
 
     def count_rows(self) -> Ints:
-        return np.r_[
-            tuple(np.bincount(self.labels[rows], minlength=2) for rows in (self.training, self.validation))
-        ]
+        return np.concatenate(
+            [np.bincount(self.labels[rows], minlength=2) for rows in (self.training, self.validation)]
+        )
 
     def count_edges(self) -> Ints:
         if self.graph is None:

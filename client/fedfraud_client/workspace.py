@@ -117,8 +117,8 @@ def _count_bins(material: Material) -> Ints:
         """Sorting and then looking for each edge is quicker than looking for each value's bin."""
         by_class = []
         for ordered in (np.sort(values[training.labels == label]) for label in (0, 1)):
-            *starts, gaps_start = np.searchsorted(ordered, np.r_[feature.bin_starts, np.float32(np.nan)])
-            by_class.append(np.r_[starts[0] + len(ordered) - gaps_start, np.diff([*starts, gaps_start])])
+            starts = np.searchsorted(ordered, np.append(feature.bin_starts, np.float32(np.nan)))
+            by_class.append(np.r_[starts[0] + len(ordered) - starts[-1], np.diff(starts)])  # Gaps sort last.
         return np.column_stack(by_class).ravel()
 
     features = zip(material.schema.features, training.values, strict=True)

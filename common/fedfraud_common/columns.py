@@ -39,7 +39,7 @@ def plain_text(value: str | None) -> str:
 
 
 def category_bucket(value: str | None) -> int:
-    return mmh3.hash(plain_text(value), signed=False) % 2**CATEGORY_BITS
+    return mmh3.hash(plain_text(value), signed=False) % (1 << CATEGORY_BITS)
 
 
 @dataclass(frozen=True)

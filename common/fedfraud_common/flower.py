@@ -63,7 +63,8 @@ def allow_plain_messages() -> None:
 
 
 def to_wire(message: Message) -> bytes:
-    return message_to_proto(message).SerializeToString()
+    data: bytes = message_to_proto(message).SerializeToString()
+    return data
 
 
 def from_wire(data: bytes) -> Message:

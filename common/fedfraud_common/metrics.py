@@ -106,7 +106,7 @@ class Curve:
 
     @property
     def average_precision(self) -> float | None:
-        return _ratio(np.diff(self.caught) @ self.precisions[1:], self.frauds)
+        return _ratio(float(np.diff(self.caught) @ self.precisions[1:]), self.frauds)
 
     @property
     def roc_auc(self) -> float | None:

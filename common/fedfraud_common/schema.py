@@ -61,9 +61,9 @@ class Input(Record):
         """`columns` must include `neighbourhoods.neighbourhood_columns` if this looks at the graph."""
         column = columns[self.source]
         if self.view == "hour":
-            return (column // HOUR % 24).astype(np.float32)
+            return np.asarray(column // HOUR % 24, np.float32)
         if self.view == "weekday":  # Monday is 0, and 1970 began on a Thursday.
-            return ((column // DAY + THURSDAY) % 7).astype(np.float32)
+            return np.asarray((column // DAY + THURSDAY) % 7, np.float32)
         return column
 
 

@@ -83,8 +83,6 @@ def calls(
         memory,
     )
     print(f"{done.records:,} records give {done.nodes:,} subscribers: {out / NODES_FILE}")
-    print(
-        f"{done.edges:,} edges, of which {done.outside_edges:,} lead to other operators' numbers: {out / EDGES_FILE}"
-    )
+    print(f"{done.edges:,} edges, {done.outside_edges:,} of them to outside numbers: {out / EDGES_FILE}")
     if done.unowned_records:
         print(f"Left out {done.unowned_records:,} records without a subscriber's number.")

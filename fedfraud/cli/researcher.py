@@ -77,5 +77,6 @@ def simulate(
     )
     arguments |= options.reading(query, encoding, decimal, date_order).model_dump(exclude_unset=True)
     with display.live_progress() as show:
-        result = simulation.simulate(**arguments | {"data": data, "out": out, "on_progress": show})
+        arguments.update(data=data, out=out, on_progress=show)
+        result = simulation.simulate(**arguments)
     display.show_summary(result.metrics, out)

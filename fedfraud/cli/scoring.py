@@ -140,9 +140,8 @@ def calibrate(
     result.model.save(out)
     if not result.calibrated:
         print("There are too few labels of one class to calibrate on, so only the threshold has changed.")
-    print(
-        f"A score of {result.model.threshold:.4g} or more alerts: {result.alert_rate:.3%} of these rows. Wrote {out}"
-    )
+    print(f"A score of {result.model.threshold:.4g} or more alerts: {result.alert_rate:.3%} of these rows.")
+    print(f"Wrote {out}")
 
 
 @app.command()

@@ -66,9 +66,7 @@ def renew(
         )
     if site and out:
         certificate = CoordinatorFolder(folder).renew(site, out)
-        print(
-            f"Valid until {certificate.not_valid_after_utc:%F}. Send {out} to {site}, for `fedfraud client join`."
-        )
+        print(f"Valid until {certificate.not_valid_after_utc:%F}. Send {out} to {site}, to join with.")
     else:
         CoordinatorFolder(folder).renew_own(name or ())
         print("Renewed the coordinator's certificate. Restart `fedfraud server run` to use it.")

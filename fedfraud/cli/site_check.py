@@ -32,12 +32,10 @@ def check_site(site: SiteFolder, job: AnyJob | None) -> None:
 def _show_policy(site: SiteFolder) -> None:
     policy, records = site.policy(), site.records()
     show_columns(screen(records.table), policy)
-    print(
-        f"\nWhat may leave: the listed columns' names and types, and masked sums over {policy.min_cohort} sites or more."
-    )
-    print(
-        f"Also allowed out: {', '.join(policy.allow) or 'nothing'}.\nModels allowed: {', '.join(policy.models)}.\n"
-    )
+    print("\nWhat may leave: public keys, the listed columns' names and types, and masked sums.")
+    print(f"Fewest sites in a sum: {policy.min_cohort}.")
+    print(f"Also allowed out: {', '.join(policy.allow) or 'nothing'}.")
+    print(f"Models allowed: {', '.join(policy.models)}.\n")
     if absent := [name for name in policy.columns if not records.find(name)]:
         print(printable(f"note: site.toml lists columns that the data lacks: {', '.join(absent)}"))
 

@@ -82,7 +82,7 @@ def operators(folder: Path) -> Scenario:
 
     test = call_records.call_records(3000, 90_000, seed=1)
     return Scenario(
-        story="Three operators hold the calls of 3,000 subscribers each, and each sees mostly one kind of fraud.",
+        story="Three operators have 3,000 subscribers each, and each sees mostly one kind of fraud.",
         sites={
             f"operator-{name}": write(
                 f"operator-{name}", *call_records.call_records(3000, 90_000, 0, operator)

@@ -42,9 +42,7 @@ def run(model: str | None, out: Path, *, telecom: bool) -> None:
         for name, site in scenario.sites.items():
             cluster.add_site(name, site.data, site.edges, allow=allow, benefit_report=False)
         cluster.start()
-        print(
-            f"A coordinator and {len(cluster.sites)} site processes talk over mutual TLS on {cluster.folder.settings.address}."
-        )
+        print(f"A coordinator and {len(cluster.sites)} site processes talk over mutual TLS on loopback.")
         for name, site in scenario.sites.items():
             settings = jobs[models[0]].model_dump(exclude_none=True)
             alone = simulate(site.data, sites=1, edges=site.edges, **settings).model
@@ -55,9 +53,8 @@ def run(model: str | None, out: Path, *, telecom: bool) -> None:
                 together = Detector(submission.train(cluster.folder.path, job, folders[name], show).model)
             rows.append([f"together, {name}", *_catches(together, scenario, job)])
 
-    print(
-        f"\nFrauds caught next month, when every kind turns up and the top {jobs[models[0]].alert_rate:.0%} are reviewed:\n"
-    )
+    budget = jobs[models[0]].alert_rate
+    print(f"\nFrauds caught next month, when every kind turns up and the top {budget:.0%} are reviewed:\n")
     display.show_table(["", *np.unique(scenario.schemes)[1:], "All", "Average precision"], rows)
     for folder in folders.values():
         display.show_paths(folder)

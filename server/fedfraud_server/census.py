@@ -34,7 +34,7 @@ class Census:
     @property
     def ranks(self) -> Ints:
         """The rows before each cell, and lastly all of them."""
-        return np.r_[0, self.counts.cumsum()]
+        return np.cumulative_sum(self.counts, include_initial=True)
 
     def share_below(self, value: float) -> float:
         return float(self.counts[cells.key_numbers(self.starts) < value].sum() / self.rows)
@@ -115,7 +115,7 @@ def _edges(census: Census, bins: int) -> tuple[float, ...]:
         positions = _bin_positions(census, bins)[1:-1]
         candidates = np.unique(np.abs(positions[:, None] - np.arange(1, bins)).argmin(axis=0)) + 1
     chosen, ranks = [0], census.ranks
-    for cell in candidates:
+    for cell in candidates.tolist():
         if ranks[cell] - ranks[chosen[-1]] >= MIN_ROWS and ranks[-1] - ranks[cell] >= MIN_ROWS:
             chosen.append(cell)
     return tuple(np.unique(cells.key_numbers(census.starts[chosen[1:]])).tolist())

@@ -56,10 +56,10 @@ class AveragingTrainer(Trainer, ABC):
             return LocalUpdate(change=change.astype(np.float32))
         alpha = self._alpha(question.predictor.model_copy(update={"parameters": result.parameters}), question)
         share = alpha * len(material.training) / material.federation_rows
-        return np.r_[
-            fixed_point.quantise(share * np.r_[1.0, change], UPDATE_BITS, terms=material.sites),
-            fixed_point.quantise(_finite(result.tallies, question), TALLY_BITS, terms=material.sites),
-        ]
+        update = fixed_point.quantise(share * np.r_[1.0, change], UPDATE_BITS, terms=material.sites)
+        return np.append(
+            update, fixed_point.quantise(_finite(result.tallies, question), TALLY_BITS, terms=material.sites)
+        )
 
     def _alpha(self, trained: Predictor, question: TrainLocally) -> float:
         if question.neutral_skill is None:

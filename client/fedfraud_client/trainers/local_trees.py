@@ -112,10 +112,9 @@ class LocalTreeTrainer(Trainer):
     def _errors(self, trees: Trees, bins: Bytes, labels: Array) -> Doubles:
         """Each tree's error on each row as a whole number, so that products and sums of them are exact."""
         values = np.rint(trees.value.astype(np.float64) * 2**ERROR_BITS)
-        return (
-            np.array([values[trees.find_leaves(tree, bins)] for tree in range(len(trees))])
-            - labels * 2.0**ERROR_BITS
-        )
+        errors = np.array([values[trees.find_leaves(tree, bins)] for tree in range(len(trees))])
+        errors -= labels * 2.0**ERROR_BITS
+        return errors
 
     def _error_products(self, trees: Trees, rows: Rows) -> Ints:
         if len(trees) ** 2 > MAX_SUM_LENGTH:

@@ -50,7 +50,7 @@ class _NeighbourSum(torch.autograd.Function):
 
 def _aggregate(features: Tensor, graph: Graph, sampled: Sampled, with_own: bool) -> Tensor:
     """The mean over the sampled neighbours, and over the node itself if `with_own` (equation 14)."""
-    weights = 1 / np.maximum(sampled.counts + with_own, 1)
+    weights = np.reciprocal(np.maximum(sampled.counts + with_own, 1), dtype=np.float32)
 
     def matrix(transposed: bool) -> Tensor:
         rows, columns, entries = map(

@@ -53,7 +53,7 @@ def plan_routes(bounds: Ints, feature: Ints, left: Ints, right_bins: NDArray[np.
                 masks[node, word] = right_bins[node, word]
             for bit in range(256 if size < 256 else 0):
                 now = (right_bins[node, bit >> 6] >> np.uint64(bit & 63)) & np.uint64(1)
-                count += np.int64(now)
+                count += 1 if now else 0
                 if now and not before:
                     runs, first_bin[node] = runs + 1, bit
                 before = now

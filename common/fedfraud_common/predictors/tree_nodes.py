@@ -51,7 +51,8 @@ def linked(trees: Trees, node: int) -> Node:
 def flattened(roots: Sequence[Node]) -> Trees:
     """Trees whose leaves are probabilities."""
     nodes: list[Node] = []
-    bounds, left = [0], []
+    left: list[int] = []
+    bounds = [0]
     for root in roots:
         nodes.append(root)
         while len(left) < len(nodes):

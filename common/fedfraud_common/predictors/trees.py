@@ -92,7 +92,8 @@ class Trees(RowPredictor):
         if self.leaves == "log-odds":
             return totals + self.base
         mean = (totals / len(self)).clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
-        return np.log(mean / (1 - mean))
+        margins: Doubles = np.log(mean / (1 - mean))
+        return margins
 
     def add_to(self, totals: Doubles, bins: Bytes, first: int = 0) -> None:
         """Add the leaves that the rows of `bins` reach, from row `first` on."""

@@ -26,7 +26,7 @@ def _to_record(trees: Trees | None) -> ArrayRecord:
 
 
 def _from_record(record: ArrayRecord) -> Trees:
-    return Trees(leaves="probabilities", **{name: np.array(record[name].numpy()) for name in _ARRAYS})  # type: ignore[arg-type]
+    return Trees(leaves="probabilities", **{name: np.array(record[name].numpy()) for name in _ARRAYS})
 
 
 class MergeStrategy(FedAvg):

@@ -17,7 +17,7 @@ from fedfraud_common.arrays import Columns, Ints
 from fedfraud_common.columns import BINARY, Kind, Labelling, column_key
 from fedfraud_common.errors import Code, SiteError
 from fedfraud_common.graph import Graph
-from fedfraud_common.job import AnyJob
+from fedfraud_common.job import AnyJob, Job
 from fedfraud_common.model import Model
 from fedfraud_common.protocol import Open
 from fedfraud_common.roster import Roster
@@ -66,6 +66,7 @@ class Share:
 class SimulatedSite:
     name: str
     share: Share
+    job: Job
     key: identity.PrivateKey = field(default_factory=identity.new_key)
     log: logging.Logger = field(init=False)
 
@@ -74,7 +75,14 @@ class SimulatedSite:
 
     def policy(self) -> Policy:
         listed = tuple(name for name, kind in self.share.kinds.items() if kind is not Kind.IDENTITY)
-        return Policy(columns=listed, min_cohort=1, allow=get_args(Permission))
+        keys = tuple(name for name in (self.job.entity, self.job.id) if name)
+        return Policy(
+            columns=listed,
+            keys=keys,
+            group_size=self.job.group_size,
+            min_cohort=1,
+            allow=get_args(Permission),
+        )
 
     def records(self) -> Share:
         return self.share
@@ -95,7 +103,7 @@ class SimulatedSite:
 def train_in_process(
     job: AnyJob, shares: Mapping[str, Share], progress: Progress, strategy: Strategy | None = None
 ) -> Outcome:
-    sites = [SimulatedSite(name, share) for name, share in shares.items()]
+    sites = [SimulatedSite(name, share, job) for name, share in shares.items()]
     roster = Roster(keys={site.name: identity.public_text(site.key) for site in sites})
     gates = {flower.node_id(site.name): Gate(site) for site in sites}
     with InProcessGrid(client_app(lambda context: gates[context.node_id]), gates) as grid:

@@ -31,6 +31,7 @@ MODELS, JOBS = "models", "jobs"
 _SETTINGS_HEADING = """\
 # This site's data and policy. It is read afresh for every job.
 #   columns     the only columns whose names and masked sums may leave
+#   keys        columns that a job may use here as its `entity` or `id`; they never leave
 #   min_cohort  the fewest sites that a sum may cover
 #   models      the models that this site will train
 #   allow       what else may leave: "local-trees", "unmasked-updates"
@@ -89,7 +90,10 @@ class SiteFolder:
         }
         settings = SiteSettings.from_settings({"name": name, "columns": (), **places, **chosen}, "options")
         verdicts = screen(SiteData(data, edges, settings).table)
-        listed = {"columns": [verdict.name for verdict in verdicts if not verdict.withheld_as]}
+        listed = {
+            "columns": [verdict.name for verdict in verdicts if not verdict.withheld_as],
+            "keys": [verdict.name for verdict in verdicts if verdict.is_key],
+        }
         settings = SiteSettings.from_settings(settings.model_dump() | listed, data)
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         key = identity.new_key()

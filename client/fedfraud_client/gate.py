@@ -44,7 +44,7 @@ from fedfraud_common.protocol import (
     Request,
     Step,
 )
-from fedfraud_common.questions import Fact, LocalTrees, LocalUpdate, Question, UseColumns
+from fedfraud_common.questions import Fact, LocalTrees, LocalUpdate, Question, TrainLocally, UseColumns
 from fedfraud_common.records import BytesField, MalformedError, Record
 
 
@@ -151,6 +151,7 @@ class Gate:
             case Step():
                 return self._step(head, request)
             case Close():
+                self._hear_facts(request, slice(1, None))
                 self._close(head)
             case _:
                 raise MalformedError("it is of no known kind")
@@ -192,7 +193,7 @@ class Gate:
         site, roster = self._site, opening.roster
         self._job, self._suspended, self._job_id = None, None, opening.job_id
         self._policy = policy = site.policy()
-        policy.check_model(opening.job)
+        policy.check_job(opening.job)
         policy.check_size(len(roster.keys))
         if roster.keys.get(site.name) != identity.public_text(site.key):
             raise SiteError(Code.FORGED_KEY, "the roster does not hold this site's own key")
@@ -237,6 +238,10 @@ class Gate:
         job.facts = digest(job.facts, part_digest)
         return fact
 
+    def _hear_facts(self, request: _Request, places: slice) -> None:
+        for part, part_digest in zip(request.parts[places], request.digests[places], strict=True):
+            request.records.append(self._learn(self._current(), part, part_digest))
+
     def _step(self, step: Step, request: _Request) -> Reply:
         job = self._current()
         masks = job.epoch.use_step(step.number)
@@ -246,9 +251,10 @@ class Gate:
         if self._site.name not in cohort or len(request.parts) < 2:
             raise MalformedError("a step needs a question, and this site in its cohort")
 
-        for part, part_digest in zip(request.parts[1:-1], request.digests[1:-1], strict=True):
-            request.records.append(self._learn(job, part, part_digest))
+        self._hear_facts(request, slice(1, -1))
         request.records.append(question := Question.unpack(request.parts[-1]))
+        if step.cohort is not None and not isinstance(question, TrainLocally):
+            raise SiteError(Code.COHORT_CUTS_GROUP, "only training may be asked of part of the roster")
         answer = job.workspace.answer(question)
         if isinstance(answer, LocalTrees):
             job.policy.require("local-trees")

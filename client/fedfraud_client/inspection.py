@@ -30,7 +30,7 @@ def inspect(
             problems.append(error)
 
     with noting():
-        policy.check_model(job)
+        policy.check_job(job)
     if roster:
         with noting():
             policy.check_size(len(roster.keys))
@@ -40,7 +40,8 @@ def inspect(
     with noting():
         columns = listed_kinds(policy, records := site.records())
         roles = {column_key(name): name for name in (job.time, job.label) if name}
-        if roles.keys() <= set(map(column_key, columns)):  # Or else comparing the columns will say so.
+        # No row is read for a job that the policy refuses. Comparing the columns finds a missing role.
+        if not problems and roles.keys() <= set(map(column_key, columns)):
             LabelledColumns(records, job, _own_reading(job, columns, roles))
     return columns, problems
 

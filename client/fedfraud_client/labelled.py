@@ -22,9 +22,9 @@ class LabelledColumns:
         if kinds.get(job.label) is not Kind.LABEL or (job.time and job.time not in kinds):
             raise MalformedError("the columns lack the job's label or time")
         wanted = dict(kinds)
-        if job.entity:  # It need not be listed: it only groups rows, and none of its values is counted.
+        if job.entity:
             if not records.find(job.entity):
-                raise SiteError(Code.MISSING_ENTITY, f"the data has no column {job.entity!r}")
+                raise SiteError(Code.MISSING_KEY, f"the data has no column {job.entity!r}")
             wanted[job.entity] = Kind.IDENTITY
         self._job = job
         self.columns = dict(records.read(wanted, job.labelling))
@@ -110,7 +110,8 @@ class LabelledColumns:
         """A category that one card uses a thousand times is still that one card's."""
         if self._entities is None:
             return buckets
-        _, first = np.unique(self._entities[self.training] + buckets, return_index=True)
+        owners = np.where(self._entities, self._entities, self._keys)  # A row without one stands for itself.
+        _, first = np.unique(owners[self.training] + buckets, return_index=True)
         return buckets[first]
 
     def encode(self, schema: Schema) -> tuple[Rows, Rows, Nodes | None]:

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from fedfraud_common.columns import column_key
 from fedfraud_common.errors import Code, SiteError
-from fedfraud_common.job import JOBS, AveragingJob, Job, MergeJob, Names
+from fedfraud_common.job import JOBS, AveragingJob, GraphJob, Job, MergeJob, Names
 from fedfraud_common.limits import MIN_COHORT
 from fedfraud_common.records import Record
 from fedfraud_common.roster import Roster
@@ -17,6 +17,9 @@ _REFUSALS = {"local-trees": Code.LOCAL_TREES_NOT_ALLOWED, "unmasked-updates": Co
 
 class Policy(Record):
     columns: Names
+    keys: Names = ()
+    """Unlisted columns that a job may still use, at the site, to group rows or to join edges."""
+    group_size: int = Field(MIN_COHORT, ge=MIN_COHORT)
     min_cohort: int = Field(MIN_COHORT, ge=1)
     models: tuple[str, ...] = tuple(JOBS)
     allow: tuple[Permission, ...] = ()
@@ -26,13 +29,17 @@ class Policy(Record):
         key = column_key(column)
         return next((name for name in self.columns if column_key(name) == key), None)
 
-    def check_model(self, job: Job) -> None:
+    def check_job(self, job: Job) -> None:
         if job.model not in self.models:
             raise SiteError(Code.MODEL_NOT_ALLOWED, f"site.toml does not list {job.model!r} under `models`")
         if isinstance(job, MergeJob):
             self.require("local-trees")
         if isinstance(job, AveragingJob) and job.strategy == "fedmedian":
             self.require("unmasked-updates")
+        usable = set(map(column_key, (*self.keys, *self.columns)))
+        for key in (job.entity, job.id if isinstance(job, GraphJob) else None):
+            if key and column_key(key) not in usable:
+                raise SiteError(Code.MISSING_KEY, f"site.toml does not list {key!r} under `keys`")
 
     def require(self, permission: Permission) -> None:
         if permission not in self.allow:
@@ -47,6 +54,10 @@ class Policy(Record):
     def check_cohort(self, cohort: tuple[str, ...], job: Job, roster: Roster) -> None:
         """A cohort short of the whole roster must not let two totals differ by fewer than `min_cohort`."""
         self.check_size(len(cohort))
+        if job.group_size != self.group_size:  # Groups that differ from job to job would overlap.
+            raise SiteError(
+                Code.COHORT_CUTS_GROUP, f"the job's `group_size` is not this site's {self.group_size}"
+            )
         if not roster.is_union_of_groups(cohort, job.group_size):
             raise SiteError(Code.COHORT_CUTS_GROUP, f"the cohort {', '.join(cohort)} cuts through a group")
         self.check_size(min(map(len, roster.groups(job.group_size))))

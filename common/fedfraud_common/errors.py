@@ -21,7 +21,7 @@ class Code(IntEnum):
     MALFORMED_ROW = 12
     NO_ROWS = 13
     MISSING_COLUMN = 14
-    MISSING_ENTITY = 15
+    MISSING_KEY = 15
     NOT_A_NUMBER = 16
     NOT_A_TIME = 17
     AMBIGUOUS = 18
@@ -56,7 +56,7 @@ EXPLANATIONS = {
     Code.MALFORMED_ROW: "has a malformed row in its data",
     Code.NO_ROWS: "has no labelled rows",
     Code.MISSING_COLUMN: "lacks a column",
-    Code.MISSING_ENTITY: "lacks the column that the job names as `entity`",
+    Code.MISSING_KEY: "lacks the job's `entity` or `id` column, or does not list it under `keys`",
     Code.NOT_A_NUMBER: "has a value that is not a number",
     Code.NOT_A_TIME: "has a value that is not a date or time",
     Code.AMBIGUOUS: "has numbers or dates that can be read in two ways",
@@ -70,7 +70,7 @@ EXPLANATIONS = {
     Code.UNLISTED_COLUMN: "was asked about a column that its site.toml does not list",
     Code.MODEL_NOT_ALLOWED: "does not allow this model (`models` in its site.toml)",
     Code.COHORT_TOO_SMALL: "takes part only in sums over more sites (`min_cohort` in its site.toml)",
-    Code.COHORT_CUTS_GROUP: "refused a cohort that cuts through a group of sites",
+    Code.COHORT_CUTS_GROUP: "refused a cohort that cuts through a group of sites (`group_size`)",
     Code.ROSTER_CHANGED: "has not accepted the new roster; it must run `fedfraud client trust`",
     Code.FORGED_KEY: "refused a masking key that its owner did not sign",
     Code.STEP_REUSED: "refused to answer a step twice",

@@ -3,6 +3,7 @@
 Each bin takes two words: the sum of gradients, and the sum of Hessians above the count of real rows.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -35,3 +36,8 @@ def offsets(widths: Ints, columns: Ints) -> Ints:
     starts = np.zeros(columns.size + 1, np.int64)
     np.cumsum(widths[columns.ravel()] * WORDS, out=starts[1:])
     return starts
+
+
+def base_margin(frauds: int, rows: int) -> float:
+    """Where boosting starts. It is rounded, or a model file would give the two counts away."""
+    return round(math.log(frauds / (rows - frauds)), 1)

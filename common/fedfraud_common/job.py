@@ -119,7 +119,7 @@ class CnnJob(NeuralJob):
     model: Literal["cnn"] = "cnn"
     smote_ratio: SmoteRatio = 0.01
     rounds: Count = 30
-    batch_size: Count = 128
+    batch_size: Count | None = None
     learning_rate: Rate = 0.003
     optimizer: Literal["adam", "sgd"] = "adam"
     legitimate_per_fraud: float = Field(10, ge=0)

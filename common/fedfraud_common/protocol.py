@@ -10,7 +10,7 @@ Two more come between jobs:
     Greet   -> Introduction
     Inspect -> Findings
 
-A request is a list of packed records: one of these, and after a `Step` its facts and question.
+A request is a list of packed records: one of these, any facts, and a `Step`'s question.
 """
 
 from typing import Annotated

@@ -7,6 +7,7 @@ import typer
 
 from fedfraud.cli import options
 from fedfraud.cli.options import AsJson, DateOrder, Decimal, Edges, Encoding, LogFormat, Query
+from fedfraud_common.limits import MIN_COHORT
 
 app = options.new_group("Take part as a site.")
 
@@ -86,6 +87,10 @@ def trust(site: Site) -> None:
 
     changes = SiteFolder(site).trust()
     print("\n".join(["The new roster is trusted:", *changes]) if changes else "No changed roster is waiting.")
+    if 0 < len(changes) < MIN_COHORT:
+        print(
+            "Note: totals from before and after differ by just these sites' data, which shows their counts."
+        )
 
 
 @app.command()

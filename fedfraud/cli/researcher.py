@@ -16,6 +16,7 @@ from fedfraud.cli.options import (
     OutFolder,
     Query,
 )
+from fedfraud_common.errors import FedfraudError
 
 app = options.new_group()
 
@@ -80,3 +81,19 @@ def simulate(
         arguments.update(data=data, out=out, on_progress=show)
         result = simulation.simulate(**arguments)
     display.show_summary(result.metrics, out)
+
+
+@app.command()
+def generate(
+    kind: Annotated[str, typer.Argument(help="cards or calls.")],
+    out: Annotated[Path, typer.Option(help="The folder to write.")],
+    member: Annotated[int | None, typer.Option(min=0, help="Mostly this member's kinds of fraud.")] = None,
+    seed: Annotated[int, typer.Option(min=0, help="Another seed gives other rows.")] = 0,
+) -> None:
+    """Write the demo's made-up data, to try things out with."""
+    from fedfraud.demo import scenarios
+
+    writers = {"cards": scenarios.write_payments, "calls": scenarios.write_calls}
+    if kind not in writers:
+        raise FedfraudError(f"unknown kind {kind!r}; choose cards or calls")
+    print(f"Wrote {writers[kind](out, seed, member)[0].data}")

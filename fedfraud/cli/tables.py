@@ -27,7 +27,8 @@ def show_columns(verdicts: Iterable[Verdict], policy: Policy) -> None:
         if policy.listed(verdict.name):
             doubt = f", though it looks like {verdict.withheld_as}" if verdict.withheld_as else ""
             return _TREATMENT[verdict.kind] + doubt
-        return f"left out: looks like {verdict.withheld_as}" if verdict.withheld_as else "left out"
+        reason = f": looks like {verdict.withheld_as}" if verdict.withheld_as else ""
+        return f"left out{reason}" + ("; may group rows here" if verdict.name in policy.keys else "")
 
     show_table(["Column", "Treated as"], ([verdict.name, treatment(verdict)] for verdict in verdicts))
 

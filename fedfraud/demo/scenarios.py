@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
@@ -35,26 +34,34 @@ class Scenario:
     """Those shown by default, and settings that keep them quick."""
 
 
-def banks(folder: Path) -> Scenario:
-    def write(name: str, payments: pa.Table) -> Files:
-        write_history(
-            open_table(payments.drop_columns("scheme")),
-            "card_number",
-            "time",
-            "amount",
-            folder / f"{name}.csv",
-        )
-        return Files(folder / f"{name}.csv")
+def write_payments(folder: Path, seed: int, bank: int | None) -> tuple[Files, Array]:
+    """A bank's export with its card history, and each row's scheme."""
+    payments, path = cards.card_payments(30_000, seed, bank), folder / "payments.csv"
+    write_history(open_table(payments.drop_columns("scheme")), "card_number", "time", "amount", path)
+    return Files(path), payments["scheme"].to_numpy()
 
-    test = cards.card_payments(30_000, seed=1)
+
+def write_calls(folder: Path, seed: int, operator: int | None) -> tuple[Files, Array]:
+    """An operator's raw records, the graph made of them, and each node's scheme."""
+    records, subscribers = call_records.call_records(3000, 90_000, seed, operator)
+    folder.mkdir(parents=True, exist_ok=True)
+    pyarrow.csv.write_csv(records, folder / "calls.csv")
+    pyarrow.csv.write_csv(subscribers.drop_columns("scheme"), folder / "subscribers.csv")
+    convert_calls(
+        open_table(folder / "calls.csv"), open_table(folder / "subscribers.csv"), Layout({}), folder
+    )
+    return Files(folder / NODES_FILE, folder / EDGES_FILE), subscribers["scheme"].to_numpy()
+
+
+def banks(folder: Path) -> Scenario:
+    test, schemes = write_payments(folder / "next-month", 1, None)
     return Scenario(
         story="Three banks hold 30,000 card payments each, and each sees mostly two kinds of fraud.",
         sites={
-            f"bank-{name}": write(f"bank-{name}", cards.card_payments(30_000, 0, bank))
-            for bank, name in enumerate(_MEMBERS)
+            f"bank-{name}": write_payments(folder / name, 0, bank)[0] for bank, name in enumerate(_MEMBERS)
         },
-        test=write("next-month", test),
-        schemes=test["scheme"].to_numpy(),
+        test=test,
+        schemes=schemes,
         job={
             "label": "is_fraud",
             "id": "payment_id",
@@ -68,29 +75,14 @@ def banks(folder: Path) -> Scenario:
 
 
 def operators(folder: Path) -> Scenario:
-    def write(name: str, records: pa.Table, subscribers: pa.Table) -> Files:
-        (folder / name).mkdir(parents=True, exist_ok=True)
-        pyarrow.csv.write_csv(records, folder / name / "calls.csv")
-        pyarrow.csv.write_csv(subscribers.drop_columns("scheme"), folder / name / "subscribers.csv")
-        convert_calls(
-            open_table(folder / name / "calls.csv"),
-            open_table(folder / name / "subscribers.csv"),
-            Layout({}),
-            folder / name,
-        )
-        return Files(folder / name / NODES_FILE, folder / name / EDGES_FILE)
-
-    test = call_records.call_records(3000, 90_000, seed=1)
+    test, schemes = write_calls(folder / "next-month", 1, None)
     return Scenario(
         story="Three operators have 3,000 subscribers each, and each sees mostly one kind of fraud.",
         sites={
-            f"operator-{name}": write(
-                f"operator-{name}", *call_records.call_records(3000, 90_000, 0, operator)
-            )
-            for operator, name in enumerate(_MEMBERS)
+            f"operator-{name}": write_calls(folder / name, 0, place)[0] for place, name in enumerate(_MEMBERS)
         },
-        test=write("next-month", *test),
-        schemes=test[1]["scheme"].to_numpy(),
+        test=test,
+        schemes=schemes,
         job={"label": "label", "id": "id", "alert_rate": 0.06},
         models={"graph-boost": {}, "agnn": {"rounds": 40}},
     )

@@ -102,8 +102,10 @@ class Federation:
         )
 
     def deliver(self, model: Model) -> None:
-        request = [Close(model=model).pack()]
-        self._persist(lambda: list(self._exchange(dict.fromkeys(self.nodes, request), self._job.deadline)))
+        close = Close(model=model).pack()
+        self._persist(
+            lambda: list(self._exchange(self._with_facts(close, self.roster.names), self._job.deadline))
+        )
 
     def abandon(self) -> None:
         """Let whichever sites are listening free their memory."""
@@ -154,9 +156,12 @@ class Federation:
         self._step += 1
         names = self.roster.names if cohort is None else tuple(sorted(cohort))
         step = Step(number=self._step, cohort=None if names == self.roster.names else names).pack()
-        requests = {name: [step, *self._facts[self._heard[name] :], question] for name in names}
+        return self._exchange(self._with_facts(step, names, question), self._job.deadline)
+
+    def _with_facts(self, head: bytes, names: Sequence[str], *tail: bytes) -> dict[str, list[bytes]]:
+        requests = {name: [head, *self._facts[self._heard[name] :], *tail] for name in names}
         self._heard.update(dict.fromkeys(names, len(self._facts)))
-        return self._exchange(requests, self._job.deadline)
+        return requests
 
     def _exchange(
         self, requests: Mapping[str, Sequence[bytes]], timeout: float

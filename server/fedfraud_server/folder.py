@@ -87,7 +87,7 @@ class CoordinatorFolder:
 
     def current_roster(self) -> Roster | None:
         keys = {name: identity.public_text(certificate) for name, certificate in self.members().items()}
-        return Roster(keys=keys) if keys else None
+        return Roster.from_settings({"keys": keys}, str(self.path / MEMBERS)) if keys else None
 
     def roster(self) -> Roster:
         if roster := self.current_roster():

@@ -66,6 +66,10 @@ class QueuedJob:
         return make_job(json.loads(self.settings))
 
 
+def new_job_id() -> str:
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+
+
 class JobQueue:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -88,8 +92,7 @@ class JobQueue:
         return self._folder / _RESULTS / job_id
 
     def submit(self, job: AnyJob, *, dry_run: bool = False) -> str:
-        now = datetime.now(UTC)
-        job_id = f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+        job_id, now = new_job_id(), datetime.now(UTC)
         row = (job_id, job.model_dump_json(), JobState.QUEUED, now.isoformat(timespec="seconds"), "", dry_run)
         self._database.execute("INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?)", row)
         return job_id

@@ -18,6 +18,7 @@ from fedfraud_common.arrays import Ints
 from fedfraud_common.columns import Kind
 
 _IDENTIFIER = "an identifier"
+_KEYS = (_IDENTIFIER, "an identifier or free text", "a card or account number", "a phone number")
 _FEW_VALUES = 20  # `channel_id` with a handful of values is a category.
 _ENOUGH_TO_JUDGE = 20
 
@@ -52,6 +53,11 @@ class Verdict:
     kind: Kind
     withheld_as: str | None
     """What the column seems to be, if it should stay off the site's list."""
+
+    @property
+    def is_key(self) -> bool:
+        """Whether it says which card, account or subscriber a row is of, and nothing about a person."""
+        return self.withheld_as in _KEYS
 
 
 def screen(table: Table) -> list[Verdict]:

@@ -86,8 +86,8 @@ def natural_kinds(table: Table) -> dict[str, Kind | None]:
     kinds: dict[str, Kind | None] = {}
     for name in table.names:
         sample, kind = table.sample(name), table.kind(name)
-        if len(sample) and not is_text(sample):
-            kinds[name] = None
+        if len(sample) and not is_text(sample):  # DuckDB would move a zoned time to UTC.
+            kinds[name] = Kind.TIME if getattr(sample.type, "tz", None) else None
         elif kind is Kind.NUMBER and _are_quantities(sample):
             kinds[name] = Kind.NUMBER
         else:

@@ -1,7 +1,5 @@
 """Rows for `boost`: each row's margin under the ensemble so far, and a sample by gradient."""
 
-import math
-
 import numpy as np
 
 from fedfraud_client.rows import Material
@@ -10,6 +8,7 @@ from fedfraud_client.trainers.grown import EVERY_ROW, GrownTrainer
 from fedfraud_client.trainers.histogram_kernels import Sample, sample_gradients
 from fedfraud_common import parallel
 from fedfraud_common.arrays import Doubles, Ints
+from fedfraud_common.histograms import base_margin
 from fedfraud_common.job import BoostJob
 from fedfraud_common.metrics import COARSE_CELLS, count_scores
 from fedfraud_common.questions import AddTrees, CountBoostedScores, Fact, Question
@@ -22,7 +21,7 @@ class BoostTrainer(GrownTrainer):
         super().__init__(job, material)
         self._job = job
         self._validation_bins = material.schema.bins(material.validation.values)
-        base = math.log(material.federation_frauds / (material.federation_rows - material.federation_frauds))
+        base = base_margin(material.federation_frauds, material.federation_rows)
         self._margins = np.full(len(self.labels), base)
         self._validation_margins = np.full(len(material.validation), base)
         self._trees = 0

@@ -18,6 +18,9 @@ from fedfraud_common.tensors import DEVICE, one_thread
 
 _BATCHES_ENCODED_AT_ONCE = 64
 _PREFERENCE_FOR_UNUSUAL = 0.7
+_STEPS_AN_EPOCH = 32
+_BATCH_SIZES = (32, 256)
+"""Unless the job says, a small site takes small batches, so that it still takes several steps."""
 _LEAST_EPOCH = 4000
 _MOST_EPOCH = 100_000
 """Rows in a sampled epoch, over the whole federation."""
@@ -32,6 +35,9 @@ class CnnTrainer(AveragingTrainer):
         self._chances, self._weights = np.ones((2, len(self._rows)), np.float32)
         if job.legitimate_per_fraud:
             self._plan_sampling()
+        self._batch_size = job.batch_size or int(
+            np.clip(self._chances.sum() / _STEPS_AN_EPOCH, *_BATCH_SIZES)
+        )
 
     def _plan_sampling(self) -> None:
         """Most legitimate rows teach little, so an epoch samples them and weights them up.
@@ -69,7 +75,7 @@ class CnnTrainer(AveragingTrainer):
                 epoch = random.permutation(
                     self._order[random.random(len(self._order)) < self._chances[self._order]]
                 )
-                for piece in parallel.chunks(len(epoch), job.batch_size * _BATCHES_ENCODED_AT_ONCE):
+                for piece in parallel.chunks(len(epoch), self._batch_size * _BATCHES_ENCODED_AT_ONCE):
                     self._descend(descent, epoch[piece], random)
             return LocalResult(descent.parameters())
 
@@ -82,7 +88,7 @@ class CnnTrainer(AveragingTrainer):
             torch.from_numpy(array).to(DEVICE)
             for array in (dense, rows.labels.astype(np.int64), self._weights[chosen])
         )
-        for batch in parallel.chunks(len(rows), self._job.batch_size):
+        for batch in parallel.chunks(len(rows), self._batch_size):
             losses = functional.cross_entropy(
                 network.logits(descent.layers, inputs[batch]), labels[batch], reduction="none"
             )

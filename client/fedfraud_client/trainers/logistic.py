@@ -57,6 +57,8 @@ class LogisticTrainer(AveragingTrainer):
             return super().answer(question)
         model, size = Logistic(parameters=question.coefficients), len(question.coefficients)
 
+        self.material.require_fit(model)
+
         def add_up(first: int) -> Ints:
             total = np.zeros((size + 1, size + 1), np.int64)
             for dense, labels in self._chunks[first :: parallel.CORES]:

@@ -4,8 +4,7 @@ Each tree takes only a small step, so several can grow side by side from the sam
 its own rows and columns. That divides the round trips by as many.
 """
 
-import math
-
+from fedfraud_common.histograms import base_margin
 from fedfraud_common.job import BoostJob
 from fedfraud_common.metrics import COARSE_CELLS, Curve, log_loss
 from fedfraud_common.predictors.trees import Trees
@@ -44,7 +43,7 @@ def train(job: BoostJob, run: Run) -> Trained:
         run.federation.tell(AddTrees(trees=trees))
     state = run.repeat(advance, state, job.trees)
     kept = _best(state.history) if stops_early else state.rounds
-    ensemble = Trees.join(state.grown, base=math.log(run.totals.frauds / run.totals.legitimate))
+    ensemble = Trees.join(state.grown, base=base_margin(run.totals.frauds, run.totals.rows))
     return Trained(ensemble.take(range(kept)), state.history, kept)
 
 

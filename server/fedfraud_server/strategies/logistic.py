@@ -4,6 +4,7 @@ import numpy as np
 
 from fedfraud_common import fixed_point
 from fedfraud_common.arrays import Doubles
+from fedfraud_common.histograms import base_margin
 from fedfraud_common.job import LogisticJob
 from fedfraud_common.predictors.logistic import Logistic, coefficient_count
 from fedfraud_common.questions import GRADIENT_BITS, HESSIAN_ROOT_BITS, LOSS_BITS, NewtonTerms
@@ -44,7 +45,7 @@ def train(job: LogisticJob, run: Run) -> Trained:
             loss=loss,
         )
 
-    base_rate = np.r_[zeros[1:], np.log(run.totals.frauds / run.totals.legitimate)]
+    base_rate = np.r_[zeros[1:], base_margin(run.totals.frauds, run.totals.rows)]
     state = run.repeat(advance, run.resumed(NewtonState(coefficients=base_rate, step=zeros)), job.rounds)
     if not state.finished:
         run.progress.warn(f"The fit had not converged after {job.rounds} rounds; raise `rounds`")

@@ -1,0 +1,68 @@
+# An example federation on one machine, on generated data: `docker compose up` provisions a
+# coordinator and three banks, and trains. See docs/containers.md.
+name: fedfraud
+
+x-locked-down: &locked-down
+  read_only: true
+  tmpfs: [/tmp]
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+x-coordinator-image: &coordinator-image
+  <<: *locked-down
+  build: { context: ., dockerfile: deploy/Dockerfile, target: coordinator }
+
+x-bank: &bank
+  <<: *locked-down
+  build: { context: ., dockerfile: deploy/Dockerfile, target: site }
+  command: [client, run, /state/site]
+  healthcheck: { test: [CMD, fedfraud, client, health, /state/site], interval: 5s, start_period: 90s }
+  restart: unless-stopped
+  depends_on:
+    coordinator: { condition: service_healthy }
+
+services:
+  provision:
+    <<: *coordinator-image
+    entrypoint: [sh, /provision.sh]
+    command: [/coordinator, "coordinator:9443", /banks/north, /banks/harbour, /banks/summit]
+    environment:
+      FEDFRAUD_SCENARIO: ${SCENARIO:-cards}
+    healthcheck: { disable: true }
+    network_mode: none
+    volumes:
+      - ./deploy/provision.sh:/provision.sh:ro
+      - coordinator:/coordinator
+      - north:/banks/north
+      - harbour:/banks/harbour
+      - summit:/banks/summit
+
+  coordinator:
+    <<: *coordinator-image
+    command: [server, run, /state/coordinator]
+    healthcheck: { test: [CMD, fedfraud, server, health, /state/coordinator], interval: 5s, start_period: 90s }
+    restart: unless-stopped
+    volumes: ["coordinator:/state"]
+    depends_on:
+      provision: { condition: service_completed_successfully }
+
+  north: { <<: *bank, volumes: ["north:/state"] }
+  harbour: { <<: *bank, volumes: ["harbour:/state"] }
+  summit: { <<: *bank, volumes: ["summit:/state"] }
+
+  train:
+    <<: *coordinator-image
+    command: [server, train, /state/coordinator, "/jobs/${JOB:-boost}.toml", --out, /state/run]
+    healthcheck: { disable: true }
+    network_mode: none
+    volumes: ["coordinator:/state", "./deploy/jobs:/jobs:ro"]
+    depends_on:
+      north: { condition: service_healthy }
+      harbour: { condition: service_healthy }
+      summit: { condition: service_healthy }
+
+volumes:
+  coordinator:
+  north:
+  harbour:
+  summit:

@@ -1,0 +1,221 @@
+"""What a site refuses, and what it records."""
+
+import hashlib
+
+import numpy as np
+import pytest
+
+from fedfraud_client.gate import Gate, Refusal, Reply, Suspended
+from fedfraud_common import flower, identity
+from fedfraud_common.columns import Kind
+from fedfraud_common.errors import Code, FedfraudError
+from fedfraud_common.job import make_job
+from fedfraud_common.protocol import Greet, Link, Offer, Open, Step
+from fedfraud_common.questions import CountCells, CountRows, GrowLocalTrees, UseColumns
+from fedfraud_common.roster import Roster
+from fedfraud_common.schema import Input
+from fedfraud_server.jobs import new_job_id
+from support import Consortium, payments, run, thirds
+
+COLUMNS = UseColumns(kinds={"fraud": Kind.LABEL, "amount": Kind.NUMBER})
+
+
+class Conversation:
+    """A coordinator that says whatever the test tells it to."""
+
+    def __init__(self, consortium, **settings):
+        self.gates = {name: Gate(site) for name, site in consortium.sites.items()}
+        self.opening = Open(
+            job_id=new_job_id(),
+            job=make_job({"label": "fraud", **settings}),
+            roster=consortium.roster,
+            nonce="0" * 64,
+        )
+        self.keys = {name: Offer.unpack(self.say(self.opening, to=name).body).key for name in self.gates}
+        for name in self.gates:
+            self.say(Link(keys=self.keys), to=name)
+
+    def say(self, *records, to="bank-a"):
+        return self.gates[to].answer([record.pack() for record in records])
+
+
+@pytest.fixture
+def six(tmp_path):
+    return Consortium(
+        tmp_path, [payments(60, seed).assign(card_number=4111111111111111) for seed in range(6)]
+    )
+
+
+def step(number=1, cohort=None):
+    return Step(number=number, cohort=cohort and tuple(f"bank-{letter}" for letter in cohort))
+
+
+def test_a_step_is_answered_once(six):
+    talk = Conversation(six)
+    assert talk.say(step(5), COLUMNS, CountRows()).kind == "masked sum"
+    assert talk.say(step(5), CountRows()) == Refusal(Code.STEP_REUSED)
+    assert talk.say(step(6), CountRows()) == Refusal(Code.BEHIND)
+
+
+@pytest.mark.parametrize(
+    ("cohort", "code"),
+    [
+        ("ac", Code.COHORT_TOO_SMALL),
+        ("abc", Code.COHORT_CUTS_GROUP),
+        ("abcde", Code.COHORT_CUTS_GROUP),
+        ("aaa", Code.COHORT_CUTS_GROUP),
+    ],
+)
+def test_a_cohort_must_be_whole_groups(six, cohort, code):
+    assert Conversation(six).say(step(cohort=cohort), COLUMNS, CountRows()) == Refusal(code)
+
+
+def test_part_of_the_roster_may_only_train_and_only_in_the_sites_own_groups(six):
+    assert Conversation(six).say(step(cohort="ace"), COLUMNS, CountRows()) == Refusal(Code.COHORT_CUTS_GROUP)
+    for name in "gh":
+        six.add(f"bank-{name}", payments(60))
+    for site in six.sites.values():
+        (site.path / "roster.toml").unlink(missing_ok=True)
+    job = {"model": "logistic", "solver": "average", "fraction": 0.5, "rounds": 2}
+    assert six.train(**job).summary.sites == 8
+    with pytest.raises(FedfraudError, match="group_size"):
+        six.train(group_size=4, **job)
+
+
+def test_a_job_may_group_rows_only_by_a_key_whether_or_not_another_column_exists(tmp_path):
+    consortium = Consortium(tmp_path, thirds(payments(300).assign(zip=10115)))
+    for entity in ("zip", "nothing"):
+        with pytest.raises(FedfraudError, match="does not list it under `keys`"):
+            consortium.train(entity=entity)
+        assert len(consortium.grid.exchanges) == 6
+
+
+def test_groups_must_be_as_large_as_the_sites_own_minimum(tmp_path):
+    nine = Consortium(tmp_path, [payments(60, seed) for seed in range(9)], min_cohort=4)
+    assert Conversation(nine).say(step(cohort="adgbeh"), COLUMNS, CountRows()) == Refusal(
+        Code.COHORT_TOO_SMALL
+    )
+
+
+def test_a_masking_key_must_be_signed_by_its_owner_for_this_job(six):
+    earlier, talk = Conversation(six, seed=1), Conversation(six)
+    for forged in (talk.keys["bank-c"], earlier.keys["bank-b"]):
+        own = Offer.unpack(talk.say(talk.opening).body).key
+        assert talk.say(Link(keys=talk.keys | {"bank-a": own, "bank-b": forged})) == Refusal(Code.FORGED_KEY)
+
+
+def test_masks_do_not_cancel_if_one_site_is_asked_something_else(six):
+    def total(odd_one):
+        talk = Conversation(six)
+        replies = (
+            talk.say(step(), odd_one if name == "bank-a" else COLUMNS, CountRows(), to=name)
+            for name in six.sites
+        )
+        return sum(np.frombuffer(reply.body, np.int64) for reply in replies)
+
+    assert total(COLUMNS).sum() == 360
+    assert np.abs(total(UseColumns(kinds=COLUMNS.kinds | {"risk": Kind.NUMBER}))).min() > 10**6
+
+
+def test_an_unlisted_column_is_neither_named_nor_read(six):
+    talk = Conversation(six, entity="card_number")
+    assert b"card_number" not in talk.say(talk.opening).body
+    asked = UseColumns(kinds=COLUMNS.kinds | {"card_number": Kind.NUMBER})
+    assert Conversation(six).say(step(), asked, CountRows()) == Refusal(Code.UNLISTED_COLUMN)
+    count = CountCells(
+        inputs=(Input(column="card_number", view="number"),), starts=(np.zeros(1, np.int64),), bits=0, finer=8
+    )
+    assert Conversation(six, entity="card_number").say(step(), COLUMNS, count) == Refusal(Code.BAD_MESSAGE)
+
+
+def test_a_question_out_of_turn_or_undecodable_is_refused(six):
+    assert Conversation(six).say(step(), COLUMNS, GrowLocalTrees(round=1, count=1)) == Refusal(
+        Code.BAD_MESSAGE
+    )
+    for parts in ([], [b"\x80\x04pickle"]):
+        assert Gate(six.sites["bank-a"]).answer(parts) == Refusal(Code.BAD_MESSAGE)
+
+
+def test_a_suspended_job_keeps_its_key_and_its_used_steps_together(six):
+    talk = Conversation(six)
+    talk.say(step(1), COLUMNS, CountRows())
+    packed = talk.gates["bank-a"].suspend().pack()
+    expected = talk.say(step(2), CountRows())
+    assert isinstance(expected, Reply)
+    for number, reply in ((2, expected), (1, Refusal(Code.STEP_REUSED))):
+        talk.gates["bank-a"] = Gate(six.sites["bank-a"], Suspended.unpack(packed))
+        assert talk.say(step(number), CountRows()) == reply
+
+
+@pytest.mark.parametrize(
+    ("policy", "job", "words"),
+    [
+        ({"min_cohort": 4}, {}, "min_cohort"),
+        ({"models": ["cnn"]}, {}, "does not allow this model"),
+        ({}, {"model": "forest-merge"}, "--allow local-trees"),
+        ({}, {"model": "tree-merge"}, "--allow local-trees"),
+        ({}, {"model": "cnn", "strategy": "fedmedian"}, "--allow unmasked-updates"),
+    ],
+)
+def test_the_policy_refuses_a_job_before_anything_leaves(tmp_path, policy, job, words):
+    consortium = Consortium(tmp_path, thirds(payments(300)), **policy)
+    with pytest.raises(FedfraudError, match=f"bank-a, bank-b, bank-c: .*{words}"):
+        consortium.train(**job)
+    assert all(reply.has_error() or flower.parts_of(reply) == [b""] for _, reply in consortium.grid.exchanges)
+
+
+def test_two_sites_need_both_to_lower_their_minimum(tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+    with pytest.raises(FedfraudError, match="min_cohort"):
+        Consortium(tmp_path / "a", thirds(payments())[:2]).train()
+    assert Consortium(tmp_path / "b", thirds(payments())[:2], min_cohort=2).train().summary.sites == 2
+
+
+def test_a_changed_roster_waits_for_trust(tmp_path):
+    consortium = Consortium(tmp_path, thirds(payments()))
+    consortium.train()
+    consortium.add("bank-d", payments(500, 1))
+    with pytest.raises(FedfraudError, match=r"bank-a, bank-b, bank-c: .*client trust"):
+        consortium.train()
+    assert "bank-d joins with key" in run("client", "trust", tmp_path / "bank-a")
+    assert all(consortium.sites[name].trust() for name in ("bank-b", "bank-c"))
+    assert consortium.train().summary.sites == 4
+
+    swapped = Roster(keys=consortium.roster.keys | {"bank-b": identity.public_text(identity.new_key())})
+    Gate(site := consortium.sites["bank-a"]).answer([Greet(roster=swapped).pack()])
+    assert site.roster() == consortium.roster
+    assert "bank-b has a new key" in site.proposed_changes()[0]
+
+
+def test_the_audit_log_holds_every_reply_and_shows_tampering(tmp_path):
+    consortium = Consortium(tmp_path, thirds(payments()))
+    consortium.train()
+    site, node = consortium.sites["bank-a"], flower.node_id("bank-a")
+    sent = [
+        flower.parts_of(reply)[0]
+        for _, reply in consortium.grid.exchanges
+        if reply.metadata.src_node_id == node
+    ]
+    entries = [entry for entry, _ in site.audit.verified()]
+    assert [(e.reply_bytes, e.reply_sha256) for e in entries] == [
+        (len(body), hashlib.sha256(body).hexdigest()) for body in sent
+    ]
+    assert {entry.reply for entry in entries} == {"offer", "masked sum", "nothing"}
+    assert f"The chain of {len(sent)} entries is whole" in run("client", "audit", site.path)
+
+    lines = (site.path / "audit.jsonl").read_text().splitlines(keepends=True)
+    for tampered in (
+        lines[:3] + lines[4:],
+        [*lines[:3], lines[3].replace("masked sum", "nothing"), *lines[4:]],
+    ):
+        (site.path / "audit.jsonl").write_text("".join(tampered))
+        with pytest.raises(FedfraudError, match="was changed or cut"):
+            list(site.audit.verified())
+
+
+def test_nothing_leaves_that_cannot_be_recorded(six):
+    talk = Conversation(six)
+    (log := six.sites["bank-a"].path / "audit.jsonl").unlink()
+    log.mkdir()
+    assert talk.say(step(), COLUMNS, CountRows()) == Refusal(Code.FILE_SYSTEM)

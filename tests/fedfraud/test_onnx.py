@@ -1,0 +1,52 @@
+import numpy as np
+import onnx
+import onnxruntime
+import pandas as pd
+import pytest
+
+import fedfraud
+from fedfraud.onnx_export import to_onnx
+from support import QUICK, payments, run
+
+
+def assert_agrees(exported, detector, table):
+    onnx.checker.check_model(exported)
+    session = onnxruntime.InferenceSession(exported.SerializeToString())
+    readers = {
+        "tensor(float)": lambda column: column.to_numpy(np.float32),
+        "tensor(double)": lambda column: (column - pd.Timestamp(0)).dt.total_seconds().to_numpy(),
+        "tensor(string)": lambda column: column.fillna("").to_numpy(object),
+    }
+    scores, alerts = session.run(
+        None, {given.name: readers[given.type](table[given.name]) for given in session.get_inputs()}
+    )
+    expected = detector.score(table)
+    np.testing.assert_allclose(scores, expected.score, rtol=2e-4)
+    assert (alerts == expected.alert).all()
+
+
+def awkward(table):
+    table.loc[::7, "channel"], table.loc[::11, "channel"] = "never seen", None
+    table.loc[::5, "risk"], table.loc[::13, "time"], table.loc[::17, "amount"] = np.nan, pd.NaT, 1e25
+    return table
+
+
+@pytest.mark.parametrize("model", QUICK)
+def test_onnxruntime_scores_as_we_do_with_gaps_and_unseen_categories(model):
+    table = payments(4000)
+    table.loc[(table.time.dt.hour < 3) | (table.noise.isna() & (table.time.dt.day_of_week > 4)), "fraud"] = 1
+    detector = fedfraud.simulate(table, "fraud", sites=3, model=model, **QUICK[model]).model
+    assert_agrees(to_onnx(detector.model), detector, awkward(payments(1500, 1)))
+
+
+def test_a_wide_cnn_and_a_forest_of_bare_leaves():
+    table = payments(2000).assign(shop=[f"shop {n % 60}" for n in range(2000)])
+    for job in ({"model": "cnn", "rounds": 2}, {"model": "forest", "trees": 3, "min_leaf": 5000}):
+        detector = fedfraud.simulate(table, "fraud", sites=1, **job).model
+        assert_agrees(to_onnx(detector.model), detector, awkward(table[:200].copy()))
+
+
+def test_the_command(tmp_path):
+    detector = fedfraud.simulate(payments(), "fraud", trees=8, out=tmp_path).model
+    run("export", tmp_path / "model.fedfraud", "--format", "onnx")
+    assert_agrees(onnx.load(tmp_path / "model.onnx"), detector, payments(100, 1))

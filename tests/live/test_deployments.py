@@ -1,0 +1,170 @@
+"""The documented ways to run a federation, with real processes."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pytest
+import yaml
+
+import fedfraud
+from fedfraud.cluster import free_port
+from fedfraud_common.files import read_toml
+from fedfraud_common.job import make_job
+from support import command, eventually, payments, run
+
+ROOT = Path(__file__).parents[2]
+ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+
+
+@contextmanager
+def background(arguments, log, **options):
+    with log.open("wb") as output:
+        process = subprocess.Popen(arguments, stdout=output, stderr=output, **options)
+    try:
+        yield process
+    finally:
+        process.terminate()
+        process.wait(30)
+
+
+def test_the_commands_of_the_guides(tmp_path):
+    def do(line, **options):
+        return run(*line.split(), cwd=tmp_path, **options)
+
+    (tmp_path / "job.toml").write_text('label = "fraud"\nmodel = "cnn"\nrounds = 4\n')
+    (tmp_path / "bad.toml").write_text('label = "channel"\n')
+    do(f"server init hub --address 127.0.0.1:{free_port()} --name localhost")
+    for seed, name in enumerate("abc"):
+        payments(2000, seed).assign(card_number=4111111111111111).to_csv(
+            tmp_path / f"{name}.csv", index=False
+        )
+        assert re.search("card_number +left out", do(f"client init {name} --name {name} --data {name}.csv"))
+        do(f"server approve hub {name}/request.pem --out kit")
+        do(f"client join {name} kit")
+    assert "can take part" in do("client check a --job job.toml")
+    assert "set the job's `positive`" in do("client check a --job bad.toml", ok=False)
+    assert "is closed" in do("client check a", ok=False)
+
+    with ExitStack() as stack:
+        for side, name in (("server", "hub"), *(("client", name) for name in "abc")):
+            stack.enter_context(
+                background(
+                    command(side, "run", name, "--log-format", "json"), tmp_path / f"{name}.log", cwd=tmp_path
+                )
+            )
+        assert "Average precision" in do("server train hub job.toml --out out --set rounds=5")
+        assert "can take part" in do("server train hub job.toml --dry-run")
+        assert "already running" in do("server run hub", ok=False)
+        assert "ok: the clocks agree" in do("client check a")
+        assert do("server health hub") == do("client health a") == "healthy\n"
+        status = json.loads(do("server status hub --json"))
+        assert [(site["connected"], site["trusts_roster"]) for site in status["sites"]] == [(True, True)] * 3
+        job_id = status["jobs"][0]["id"]
+        assert re.search(f"{job_id} +cnn +done", do("server jobs hub")) and "Trusts the roster" in do(
+            "server status hub"
+        )
+        assert "done already" in do(f"server cancel hub {job_id}", ok=False)
+        eventually((tmp_path / "a" / "benefits" / f"{job_id}.json").exists, 240)
+    assert (tmp_path / "a" / "models" / f"{job_id}.fedfraud").read_bytes() == (
+        tmp_path / "out" / "model.fedfraud"
+    ).read_bytes()
+    assert "TrainLocally  ->  masked sum" in do(f"client audit a --job {job_id}")
+    assert all(
+        "message" in json.loads(line)
+        for name in ("hub", "a")
+        for line in (tmp_path / f"{name}.log").read_text().splitlines()
+    )
+
+
+@pytest.mark.parametrize("options", [[], ["--telecom"]], ids=["cards", "telecom"])
+def test_the_demo_shows_that_together_beats_alone(tmp_path, options):
+    printed = run("demo", "--out", tmp_path, *options)
+    caught = {
+        row[0]: int(row[1])
+        for row in re.findall(r"^(\S+ alone|together, \S+).* (\d+)% +[\d.]+ *$", printed, re.MULTILINE)
+    }
+    assert "generated" in printed and len(caught) == 5
+    assert caught["together, graph-boost" if options else "together, boost"] > 10 + max(
+        caught[name] for name in caught if "alone" in name
+    )
+    assert fedfraud.load(tmp_path / "model.fedfraud") and (tmp_path / "report.html").exists()
+
+
+def test_the_compose_files_own_commands_provision_and_train(tmp_path):
+    services, port = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"], free_port()
+
+    def local(name, words):
+        """The same command, with each mount turned into a folder here."""
+        mounts = {
+            target: ROOT / source if source.startswith(".") else tmp_path / source
+            for source, target, *_ in (v.split(":") for v in services[name]["volumes"])
+        }
+        words = [
+            re.sub(r"\$\{\w+:-(\w+)\}", r"\1", word).replace("coordinator:9443", f"127.0.0.1:{port}")
+            for word in words
+        ]
+        return [
+            next(
+                (
+                    str(source) + word.removeprefix(target)
+                    for target, source in mounts.items()
+                    if word.startswith(target)
+                ),
+                word,
+            )
+            for word in words
+        ]
+
+    def start(name):
+        return local(name, [*services[name].get("entrypoint", ["fedfraud"]), *services[name]["command"]])
+
+    def is_healthy(name):
+        return not subprocess.run(
+            local(name, services[name]["healthcheck"]["test"][1:]), env=ENVIRONMENT, capture_output=True
+        ).returncode
+
+    banks = list(services["train"]["depends_on"])
+    assert [services[bank]["volumes"] for bank in banks] == [[f"{bank}:/state"] for bank in banks]
+    for _ in ("first start", "second start"):
+        subprocess.run(start("provision"), env=ENVIRONMENT, check=True, capture_output=True)
+    with ExitStack() as stack:
+        for name in ("coordinator", *banks):
+            settings = tmp_path / name / "site" / "site.toml"
+            if name in banks:
+                assert str(tmp_path) not in settings.read_text()
+                settings.write_text(
+                    settings.read_text().replace("benefit_report = true", "benefit_report = false")
+                )
+            stack.enter_context(background(start(name), tmp_path / f"{name}.log", env=ENVIRONMENT))
+        eventually(lambda: all(map(is_healthy, ("coordinator", *banks))))
+        subprocess.run(start("train"), env=ENVIRONMENT, check=True, capture_output=True)
+        for job in ("cnn", "forest-merge", "tree-merge"):
+            run(
+                "server",
+                "train",
+                tmp_path / "coordinator" / "coordinator",
+                ROOT / "deploy" / "jobs" / f"{job}.toml",
+                "--dry-run",
+            )
+    assert (
+        json.loads((tmp_path / "coordinator" / "run" / "metrics.json").read_text())["validation"][
+            "average_precision"
+        ]
+        > 0.8
+    )
+
+
+def test_every_example_job_is_valid():
+    jobs = sorted((ROOT / "deploy" / "jobs").glob("*.toml"))
+    assert [make_job(read_toml(path)).model for path in jobs] == [
+        "agnn",
+        "boost",
+        "cnn",
+        "forest-merge",
+        "tree-merge",
+    ]

@@ -1,0 +1,215 @@
+"""Real processes on loopback, and what machines and networks do to them."""
+
+import json
+import os
+import random
+import resource
+import shutil
+import signal
+import time
+
+import psutil
+import pytest
+
+from fedfraud import submission
+from fedfraud.cluster import COORDINATOR, Cluster
+from fedfraud.warm_up import warm_up
+from fedfraud_common.errors import FedfraudError
+from fedfraud_common.job import make_job
+from fedfraud_server.checkpoint import Checkpoint
+from fedfraud_server.jobs import JobQueue, JobState
+from fedfraud_server.status import status_of
+from proxy import Proxy
+from support import eventually, payments, run
+
+KILLS = int(os.environ.get("FEDFRAUD_KILLS", "2"))
+JOBS = {"boost": {"trees": 240, "patience": 0}, "logistic": {"model": "logistic"}}
+LONG = {"trees": 480, "patience": 0}
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    warm_up()
+    with (
+        Cluster(root := tmp_path_factory.mktemp("faults")) as cluster,
+        Proxy(cluster.folder.settings.address, 30) as cluster.proxy,
+    ):
+        for seed, name in enumerate("abcd"):
+            payments(6000, seed).to_csv(path := root / f"{name}.csv", index=False)
+            cluster.add_site(
+                name, path, benefit_report=False, **({"proxy": cluster.proxy.url} if name == "a" else {})
+            )
+        cluster.start()
+        with JobQueue(cluster.folder.path) as cluster.queue:
+            yield cluster
+
+
+def submit(cluster, **settings):
+    return cluster.queue.submit(make_job({"label": "fraud", **settings}))
+
+
+def finish(cluster, job_id):
+    outcome, _ = submission.resume(cluster.folder.path, job_id, None, lambda event: None)
+    return outcome.model.predictor.pack(), outcome.model.threshold
+
+
+@pytest.fixture(scope="module")
+def undisturbed(cluster):
+    return finish(cluster, submit(cluster, **LONG))
+
+
+def under_way(cluster, **settings):
+    job_id = submit(cluster, **LONG, **settings)
+    eventually(lambda: any(event.done >= 40 for _, event in cluster.queue.events(job_id, 0)))
+    return job_id
+
+
+def ends(cluster, job_id, state):
+    eventually(lambda: cluster.queue.get(job_id).state not in (JobState.QUEUED, JobState.RUNNING))
+    assert cluster.queue.get(job_id).state is state, cluster.queue.get(job_id)
+    return cluster.queue.get(job_id).problem
+
+
+def has_whole_checkpoint(cluster, job_id):
+    return (
+        Checkpoint.load_file(cluster.queue.results(job_id) / "checkpoint", "checkpoint", 1).roster
+        == cluster.folder.roster()
+    )
+
+
+def kill(cluster, *names):
+    for name in names:
+        cluster.processes[name].kill()
+        cluster.processes[name].wait()
+
+
+@pytest.mark.parametrize("model", JOBS)
+def test_a_job_survives_kill_9_at_any_moment_and_gives_the_same_model(cluster, undisturbed, model):
+    started = time.monotonic()
+    expected, seconds = finish(cluster, submit(cluster, **JOBS[model])), time.monotonic() - started
+    moments = random.Random(model)
+    for kill_number in range(KILLS):
+        victim = moments.choice("abcd") if kill_number % 2 else COORDINATOR
+        job_id = submit(cluster, **JOBS[model])
+        time.sleep(moments.uniform(0, 0.8) * seconds)
+        kill(cluster, victim)
+        cluster.start(victim)
+        assert finish(cluster, job_id) == expected
+        eventually(lambda: all(site.connected for site in status_of(cluster.folder).sites))
+
+
+def test_a_cut_connection_is_mended(cluster, undisturbed):
+    job_id = under_way(cluster)
+    cluster.proxy.cut()
+    assert finish(cluster, job_id) == undisturbed
+    assert any("Lost a" in event.text for _, event in cluster.queue.events(job_id, 0))
+
+
+def test_a_frozen_site_pauses_the_job_and_it_resumes_from_its_checkpoint(cluster, undisturbed):
+    job_id = under_way(cluster, deadline=4)
+    cluster.processes["b"].send_signal(signal.SIGSTOP)
+    try:
+        assert "b did not answer within 4 s" in ends(cluster, job_id, JobState.PAUSED)
+    finally:
+        cluster.processes["b"].send_signal(signal.SIGCONT)
+    assert finish(cluster, job_id) == undisturbed
+    assert any("from the checkpoint" in event.text for _, event in cluster.queue.events(job_id, 0))
+
+
+def test_a_full_disk_at_a_site_is_a_clear_failure_that_can_be_resumed(cluster, undisturbed):
+    job_id, site = under_way(cluster), cluster.processes["c"].pid
+    size = (cluster.root / "c" / "audit.jsonl").stat().st_size
+    resource.prlimit(site, resource.RLIMIT_FSIZE, (size + 3000, resource.RLIM_INFINITY))
+    assert "c: cannot read or write its files; its disk may be full" in ends(cluster, job_id, JobState.FAILED)
+    resource.prlimit(site, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    assert has_whole_checkpoint(cluster, job_id) and list(cluster.sites["c"].audit.verified())
+    assert finish(cluster, job_id) == undisturbed
+
+
+def test_a_full_disk_at_the_coordinator_stops_it_with_its_checkpoint_whole(cluster, undisturbed):
+    job_id, coordinator = under_way(cluster), cluster.processes[COORDINATOR]
+    cluster.output(COORDINATOR).write_text("")
+    resource.prlimit(coordinator.pid, resource.RLIMIT_FSIZE, (4000, 4000))
+    assert coordinator.wait(60) == 1
+    assert "error: cannot keep the job queue" in cluster.output(COORDINATOR).read_text()
+    assert has_whole_checkpoint(cluster, job_id)
+    cluster.start(COORDINATOR)
+    assert finish(cluster, job_id) == undisturbed
+
+
+def test_a_cancelled_job_resumes_only_on_the_same_data(cluster, undisturbed):
+    job_id, path = under_way(cluster), cluster.root / "d.csv"
+    cluster.queue.cancel(job_id)
+    finish(cluster, submit(cluster, trees=1))
+    assert cluster.queue.get(job_id).state is JobState.CANCELLED and has_whole_checkpoint(cluster, job_id)
+    original = path.read_text()
+    path.write_text(original + original.splitlines()[1] + "\n")
+    with pytest.raises(FedfraudError, match="d: has other data than when this job began"):
+        finish(cluster, job_id)
+    path.write_text(original)
+    assert finish(cluster, job_id) == undisturbed
+
+
+def test_when_every_site_dies_the_job_ends_at_its_deadline_with_a_checkpoint(cluster, undisturbed):
+    job_id = under_way(cluster, deadline=3)
+    kill(cluster, *"abcd")
+    assert "did not connect within 3 s" in ends(cluster, job_id, JobState.PAUSED)
+    assert "paused" in run("server", "resume", cluster.folder.path, job_id, ok=False)
+    assert has_whole_checkpoint(cluster, job_id)
+    cluster.start(*"abcd")
+    eventually(
+        lambda: all("Warmed up" in cluster.output(name).read_text().splitlines()[-1] for name in "abcd")
+    )
+
+
+def test_sigterm_a_backup_and_a_restore_lose_nothing(cluster, undisturbed):
+    job_id = under_way(cluster)
+    cluster.queue.__exit__()
+    for name in (COORDINATOR, "b"):
+        cluster.processes[name].terminate()
+        assert cluster.processes[name].wait(20) == 0
+        run("server" if name == COORDINATOR else "client", "health", cluster.root / name, ok=False)
+        archive = shutil.make_archive(str(cluster.root / f"{name}-backup"), "gztar", cluster.root / name)
+        shutil.rmtree(cluster.root / name)
+        shutil.unpack_archive(archive, cluster.root / name, filter="tar")
+    cluster.queue = JobQueue(cluster.folder.path)
+    cluster.start(COORDINATOR, "b")
+    assert finish(cluster, job_id) == undisturbed
+    assert list(cluster.sites["b"].audit.verified())
+
+
+def test_a_hundred_jobs_leave_memory_and_open_files_flat(cluster):
+    def use_after(jobs):
+        for job_id in [submit(cluster, trees=2, depth=2) for _ in range(jobs)]:
+            ends(cluster, job_id, JobState.DONE)
+        processes = [psutil.Process(cluster.processes[name].pid) for name in (COORDINATOR, "b")]
+        return [
+            (process.memory_info().rss, process.num_fds(), process.num_threads()) for process in processes
+        ]
+
+    for before, after in zip(use_after(20), use_after(100), strict=True):
+        assert after[0] < before[0] * 1.1 and after[1] <= before[1] + 1 and after[2] <= before[2] + 2
+
+
+def test_keepalives_hold_an_idle_stream_through_a_proxy_that_drops_silent_ones(cluster):
+    finish(cluster, submit(cluster, trees=1))
+    tunnels = len(cluster.proxy.tunnels)
+    time.sleep(cluster.proxy.idle_seconds + 4)
+    assert (len(cluster.proxy.tunnels), cluster.proxy.idle_drops) == (tunnels, 0)
+
+
+def test_when_a_member_leaves_the_job_starts_afresh_once_the_others_trust_that(cluster, undisturbed):
+    def trusting():
+        return {
+            site["name"]: site["trusts_roster"]
+            for site in json.loads(status_of(cluster.folder).model_dump_json())["sites"]
+        }
+
+    job_id = under_way(cluster)
+    cluster.folder.revoke("d")
+    assert "client trust" in ends(cluster, job_id, JobState.PAUSED)
+    assert cluster.processes["d"].wait(30) == 1
+    eventually(lambda: trusting() == dict.fromkeys("abc", False))
+    assert [cluster.sites[name].trust() for name in "abc"] == [["d leaves"]] * 3
+    eventually(lambda: trusting() == dict.fromkeys("abc", True))
+    assert finish(cluster, job_id) == finish(cluster, submit(cluster, **LONG)) != undisturbed

@@ -1,0 +1,281 @@
+"""Trees grown from histograms, and trees merged."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.metrics import average_precision_score
+
+import fedfraud
+from fedfraud_client.data.source import open_table
+from fedfraud_client.trainers.local_trees import LocalTreeTrainer
+from fedfraud_common import flower
+from fedfraud_common.errors import FedfraudError
+from fedfraud_common.metrics import sigmoid
+from fedfraud_common.predictors.tree_nodes import Leaf, Split, flattened
+from fedfraud_common.predictors.trees import LEAF, Trees, rounded_probability
+from fedfraud_common.questions import GrowLocalTrees, Histograms, LocalTrees
+from fedfraud_common.records import Record
+from fedfraud_server.strategies import grower
+from fedfraud_server.strategies.forest_merge import choose_trees
+from fedfraud_server.strategies.tree_merge import restricted
+from support import QUICK, Consortium, payments, thirds
+
+
+def values_of(model, table):
+    return model.encoder.values(open_table(table).read(model.encoder.kinds))
+
+
+@settings(max_examples=15)
+@given(
+    st.sampled_from(["boost", "forest", "tree"]),
+    st.sampled_from(["iid", "unequal", "dirichlet", "kmeans", "by:fraud", "by:channel"]),
+    st.integers(2, 9),
+    st.integers(0, 1000),
+)
+def test_any_split_of_the_rows_gives_the_pooled_model(model, partition, sites, seed):
+    table = pd.concat([payments(1200, seed), payments(1200, seed)[:100]], ignore_index=True)
+    job = {"model": model, "validation": 0, "seed": seed, **QUICK[model]}
+    pooled = fedfraud.simulate(table, "fraud", sites=1, **job).model
+    split = fedfraud.simulate(
+        table.sample(frac=1, random_state=seed, ignore_index=True),
+        "fraud",
+        sites=sites,
+        partition=partition,
+        **job,
+    ).model
+    assert pooled.score(payments(300, 1)).equals(split.score(payments(300, 1)))
+
+
+def naive_tree(bins, categories, gradients, hessians, rows, depth, l2, max_step, min_weight):
+    """Each row's leaf step, by trying every split on the rows themselves."""
+
+    def step_and_gain(chosen):
+        gradient, hessian = gradients[chosen].sum(), hessians[chosen].sum() + l2
+        step = np.clip(-gradient / hessian, -max_step, max_step)
+        return step, -step * (2 * gradient + hessian * step)
+
+    step, best = step_and_gain(rows)
+    best, sides = best + 1e-6, None
+    for column, is_category in zip(bins[:, rows], categories, strict=True) if depth else ():
+        present = list(np.unique(column))
+        by_step = sorted(
+            present,
+            key=lambda b: gradients[rows[column == b]].sum() / (hessians[rows[column == b]].sum() + l2),
+        )
+        for order in [by_step] if is_category else [present, sorted(present, key=lambda b: b == 0)]:
+            for cut in range(1, len(order)):
+                halves = rows[(left := np.isin(column, order[:cut]))], rows[~left]
+                if all(len(half) >= 10 and hessians[half].sum() >= min_weight for half in halves):
+                    gain = sum(step_and_gain(half)[1] for half in halves)
+                    best, sides = (gain, halves) if gain > best + 1e-9 else (best, sides)
+    if sides is None:
+        return dict.fromkeys(rows, step)
+    left, right = (
+        naive_tree(bins, categories, gradients, hessians, half, depth - 1, l2, max_step, min_weight)
+        for half in sides
+    )
+    return left | right
+
+
+def naive(model, table, *arguments):
+    bins = model.encoder.bins(values_of(model, table))
+    steps = naive_tree(
+        bins,
+        [f.view == "category" for f in model.encoder.features],
+        arguments[0],
+        arguments[1],
+        np.arange(len(table)),
+        *arguments[2:],
+    )
+    return np.array([steps[row] for row in range(len(table))])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_grower_equals_a_naive_one(seed):
+    table = payments(900, seed)
+    table.loc[(table.fraud == 1) & (table.index % 3 == 0), "noise"] = np.nan
+    labels = table.fraud.to_numpy()
+    tree = fedfraud.simulate(table, "fraud", model="tree", depth=3, validation=0).model
+    expected = rounded_probability(np.abs(naive(tree.model, table, -labels, np.ones(900), 3, 0, 1, 0)))
+    np.testing.assert_allclose(tree.score(table).score, expected, atol=2e-6)
+
+    plain = {
+        "column_share": 1,
+        "row_share": 1,
+        "small_gradient": 0,
+        "side_by_side": 1,
+        "min_weight": 1,
+        "l2": 1,
+    }
+    boost = fedfraud.simulate(
+        table, "fraud", trees=4, depth=3, learning_rate=0.5, validation=0, **plain
+    ).model
+    margins = np.full(900, np.log(labels.mean() / (1 - labels.mean())).round(1))
+    for _ in range(4):
+        fitted = sigmoid(margins)
+        margins += (
+            0.5 * naive(boost.model, table, fitted - labels, fitted * (1 - fitted), 3, 1, 1, 1)
+        ).round(4)
+    np.testing.assert_allclose(boost.score(table).score, sigmoid(margins), atol=2e-4)
+
+
+def test_default_boost_matches_scikit_learns_on_pooled_rows_and_stops_early():
+    table, test = (
+        payments(20_000).drop(columns="time").astype({"channel": "category"}),
+        payments(20_000, 1).drop(columns="time").astype({"channel": "category"}),
+    )
+    result = fedfraud.simulate(table, "fraud", partition="kmeans", test=test)
+    oracle = HistGradientBoostingClassifier(random_state=0).fit(table.drop(columns="fraud"), table.fraud)
+    assert (
+        result.metrics.test.average_precision
+        > average_precision_score(test.fraud, oracle.predict_proba(test.drop(columns="fraud"))[:, 1]) - 0.005
+    )
+    assert len(result.model.model.predictor) == result.metrics.kept_round < 900
+    assert result.model.score(test).score.mean() == pytest.approx(test.fraud.mean(), rel=0.1)
+
+
+def test_a_table_of_few_distinct_rows_is_not_sampled_away():
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"kind": random.choice(list("abcde"), 30_000)})
+    table["fraud"] = random.random(30_000) < table.kind.map(
+        dict(zip("abcde", (0.001, 0.004, 0.01, 0.03, 0.2), strict=True))
+    )
+    scores = fedfraud.simulate(table, "fraud", validation=0, trees=200).model.score(table).score
+    np.testing.assert_allclose(
+        scores.groupby(table.kind).mean(), table.fraud.groupby(table.kind).mean(), rtol=0.15
+    )
+
+
+@pytest.mark.parametrize("model", ["boost", "forest"])
+def test_splitting_a_level_over_questions_changes_nothing(monkeypatch, model):
+    whole = fedfraud.simulate(payments(), "fraud", model=model, **QUICK[model])
+    monkeypatch.setattr(grower, "WORDS_A_QUESTION", 1500)
+    split = fedfraud.simulate(payments(), "fraud", model=model, **QUICK[model])
+    assert split.metrics.traffic.round_trips > whole.metrics.traffic.round_trips + 10
+    assert split.model.score(payments(300, 1)).equals(whole.model.score(payments(300, 1)))
+
+
+def rows_in_leaves(trees, bins):
+    reached = np.concatenate([trees.find_leaves(tree, bins) for tree in range(len(trees))])
+    return np.bincount(reached, minlength=len(trees.feature))
+
+
+@pytest.mark.parametrize("model", ["boost", "forest", "tree"])
+def test_no_leaf_and_no_node_asked_about_has_under_ten_real_rows(tmp_path, model):
+    consortium = Consortium(tmp_path, thirds(table := payments(900)))
+    trained = consortium.train(model=model, depth=9, validation=0, smote_ratio=1).model
+    bins = trained.encoder.bins(values_of(trained, table))
+    assert rows_in_leaves(trained.predictor, bins)[trained.predictor.feature == LEAF].min() >= 10
+    asked = [
+        q
+        for request, _ in consortium.grid.exchanges
+        if isinstance(q := Record.unpack(flower.parts_of(request)[-1]), Histograms)
+    ]
+    assert min(rows_in_leaves(question.trees, bins)[question.nodes].min() for question in asked) >= 10
+
+
+def local_trees(consortium):
+    return [
+        (reply.metadata.src_node_id, LocalTrees.unpack(flower.parts_of(reply)[0]).trees)
+        for request, reply in consortium.grid.exchanges
+        if isinstance(Record.unpack(flower.parts_of(request)[-1]), GrowLocalTrees)
+    ]
+
+
+@pytest.mark.parametrize("model", ["forest-merge", "tree-merge"])
+def test_local_trees_have_large_leaves_and_rounded_probabilities(tmp_path, model):
+    consortium = Consortium(tmp_path, tables := thirds(payments()), allow=["local-trees"])
+    trained = consortium.train(model=model, depth=9, validation=0, smote_ratio=1).model
+    own = {flower.node_id(name): table for name, table in zip(consortium.sites, tables, strict=True)}
+    assert len(local_trees(consortium)) == 6
+    for node, trees in local_trees(consortium):
+        leaves = trees.feature == LEAF
+        assert rows_in_leaves(trees, trained.encoder.bins(values_of(trained, own[node])))[leaves].min() >= 10
+        assert (rounded_probability(trees.value.astype(float))[leaves] == trees.value[leaves]).all()
+        assert not trees.value[~leaves].any()
+
+
+def one_class_sites():
+    table = payments(4000)
+    return [
+        table[table.fraud == 1][:200],
+        table[table.fraud == 0][:900],
+        table[table.fraud == 0][900:1800],
+        payments(2000, 1),
+    ]
+
+
+def test_a_merge_of_sites_that_saw_different_classes_predicts_the_mean_of_its_members(tmp_path):
+    consortium = Consortium(tmp_path, one_class_sites(), allow=["local-trees"])
+    trained = consortium.train(
+        model="forest-merge", selection="blind", trees=12, rounds=1, validation=0
+    ).model
+    sent = dict(local_trees(consortium))
+    assert (
+        set(sent[flower.node_id("bank-a")].value),
+        set(sent[flower.node_id("bank-b")].value.round(9)),
+    ) == ({1}, {0})
+    trees, bins = trained.predictor, trained.encoder.bins(values_of(trained, test := payments(200, 2)))
+    members = [trees.value[trees.find_leaves(tree, bins)] for tree in range(len(trees))]
+    np.testing.assert_allclose(
+        fedfraud.Detector(trained).score(test).score, np.mean(members, axis=0), atol=2e-6
+    )
+
+
+@pytest.mark.parametrize("model", ["forest-merge", "tree-merge"])
+def test_choosing_by_validation_survives_sites_of_one_class(tmp_path, model):
+    outcome = Consortium(tmp_path, one_class_sites(), allow=["local-trees"]).train(model=model)
+    assert outcome.summary.validation.roc_auc > 0.85
+    assert len(outcome.model.predictor) == (6 if model == "forest-merge" else 1)
+
+
+def test_the_papers_forest_takes_a_majority_vote():
+    result = fedfraud.simulate(
+        payments(), "fraud", model="forest-merge", preset="paper", trees=10, rounds=1, validation=0
+    )
+    scored = result.model.score(payments(500, 1))
+    assert set(result.model.model.predictor.value) == {0, 1}
+    assert (scored.alert == (scored.score > 0.55)).all() and scored.alert.any()
+
+
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_grafts_bring_in_what_the_trunks_site_never_saw(preset):
+    table = payments(6000).assign(bank=lambda t: np.where(t.risk < 0.3, "web", "shops"))
+    table["fraud"] = np.where(table.bank == "web", table.amount > 200, table.fraud).astype(int)
+    result = fedfraud.simulate(
+        table,
+        "fraud",
+        model="tree-merge",
+        partition="by:bank",
+        ignore=["bank"],
+        rounds=1,
+        depth=4,
+        preset=preset,
+    )
+    web = table[table.bank == "web"]
+    assert average_precision_score(web.fraud, result.model.score(web).score) > 0.5
+
+
+def test_a_graft_loses_the_branches_that_cannot_be_reached():
+    donor = Split(0, 0b1100, Leaf(0.1), Split(1, 0b10, Leaf(0.2), Leaf(0.3)))
+    assert restricted(donor, (0b0011, 0b11)) == Leaf(0.1)
+    assert restricted(donor, (0b1111, 0b10)) == Split(0, 0b1100, Leaf(0.1), Leaf(0.3))
+
+
+def test_trees_are_chosen_for_the_error_of_their_mean():
+    errors = np.array([[1.0, 1], [0.9, 0.9], [-1, -1.1], [3, 3]])
+    assert choose_trees(errors @ errors.T, 2) == [1, 2]
+
+
+@pytest.mark.parametrize("damage", [{"left": np.array([0, -1, -1])}, {"feature": np.array([500, -1, -1])}])
+def test_a_malformed_tree_from_a_site_is_refused(tmp_path, monkeypatch, damage):
+    sound = flattened([Split(0, 4, Leaf(0), Leaf(1))])
+    trees = Trees.model_construct(**{name: getattr(sound, name) for name in Trees.model_fields} | damage)
+    monkeypatch.setattr(
+        LocalTreeTrainer, "_grow", lambda self, question: LocalTrees.model_construct(trees=trees)
+    )
+    with pytest.raises(FedfraudError, match="bank-a: sent a malformed"):
+        Consortium(tmp_path, thirds(payments(600)), allow=["local-trees"]).train(model="tree-merge")

@@ -30,6 +30,7 @@ Names = Annotated[
     BeforeValidator(lambda names: names.split(",") if isinstance(names, str) else names),
     Field(max_length=MAX_COLUMNS),
 ]
+StrategyName = Literal["fedavg", "fedprox", "fedadam", "fedmedian"]
 Count = Annotated[int, Field(ge=1, le=MAX_ROUNDS)]
 Share = Annotated[float, Field(gt=0, le=1)]
 Rate = Annotated[float, Field(gt=0)]
@@ -87,7 +88,7 @@ class AveragingJob(Job):
     fraction: Share = 1
     learning_rate: Rate
     weighting: Literal["performance", "rows"]
-    strategy: Literal["fedavg", "fedprox", "fedadam", "fedmedian"] = "fedavg"
+    strategy: StrategyName = "fedavg"
     proximal_mu: Rate = 0.01
     server_learning_rate: Rate = 0.01
     smoothing: float = Field(0, ge=0, lt=1)
@@ -110,7 +111,7 @@ class CnnJob(NeuralJob):
         "epochs": 5,
         "batch_size": 80,
         "learning_rate": 0.01,
-        "optimizer": "sgd",
+        "strategy": "fedavg",
         "legitimate_per_fraud": 0,
         "noise": 0,
         "smoothing": 0,
@@ -118,13 +119,14 @@ class CnnJob(NeuralJob):
 
     model: Literal["cnn"] = "cnn"
     smote_ratio: SmoteRatio = 0.01
-    rounds: Count = 30
+    rounds: Count = 40
     batch_size: Count | None = None
-    learning_rate: Rate = 0.003
-    optimizer: Literal["adam", "sgd"] = "adam"
+    learning_rate: Rate = 0.2
+    optimizer: Literal["adam", "sgd"] = "sgd"
+    strategy: StrategyName = "fedadam"
     legitimate_per_fraud: float = Field(10, ge=0)
-    legitimate_weight: Rate = 5
-    noise: float = Field(0.5, ge=0)
+    legitimate_weight: Rate = 6
+    noise: float = Field(1, ge=0)
     smoothing: float = Field(0.5, ge=0, lt=1)
 
 
@@ -155,7 +157,7 @@ class AgnnJob(NeuralJob, GraphJob):
     rounds: Count = 100
     optimizer: Literal["adam", "sgd"] = "sgd"
     learning_rate: Rate = 1
-    strategy: Literal["fedavg", "fedprox", "fedadam", "fedmedian"] = "fedadam"
+    strategy: StrategyName = "fedadam"
     hidden: int = Field(64, ge=1, le=MAX_HIDDEN)
     layers: int = Field(2, ge=1, le=MAX_LAYERS)
     transform: bool = True
@@ -211,13 +213,14 @@ class BoostJob(GrownJob):
     trees: TreeCount = 1000
     depth: Depth = 5
     learning_rate: Share = 0.05
-    column_share: Share = 0.5
+    validation: float = Field(0.1, ge=0, le=0.9)
+    column_share: Share = 0.7
     row_share: Share = 0.8
     small_gradient: float = Field(0.02, ge=0, le=0.25)
-    l2: float = Field(1, ge=0)
+    l2: float = Field(5, ge=0)
     max_step: Rate = 1
     min_weight: float = Field(1, ge=0)
-    patience: int = Field(100, ge=0)
+    patience: int = Field(150, ge=0)
     side_by_side: int | None = Field(None, ge=1, le=64)
     follows_edges: bool = False
     """Set when no model was named: the job becomes `graph-boost` if every site has edges."""

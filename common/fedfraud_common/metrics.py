@@ -174,9 +174,9 @@ def _ratio(part: float, whole: float) -> float | None:
     return float(part / whole) if whole else None
 
 
-def log_loss(counts: Ints) -> float:
+def log_loss(counts: Ints, slope: float = 1, intercept: float = 0) -> float:
     """The mean logistic loss of `count_scores`, with each row at the middle of its cell."""
-    margins = cell_margins(counts.shape[1], 0.5)
+    margins = slope * cell_margins(counts.shape[1], 0.5) + intercept
     return float((counts * np.logaddexp(0, [margins, -margins])).sum() / counts.sum())
 
 

@@ -97,3 +97,25 @@ def generate(
     if kind not in writers:
         raise FedfraudError(f"unknown kind {kind!r}; choose cards or calls")
     print(f"Wrote {writers[kind](out, seed, member)[0].data}")
+
+
+@app.command()
+def sweep(
+    experiment: Annotated[Path, typer.Argument(help="An experiment file.")],
+    out: Annotated[Path | None, typer.Option(help="The folder for results.  [default: sweeps/NAME]")] = None,
+    data: Annotated[
+        Path | None, typer.Option(envvar="FEDFRAUD_DATA", help="Where its data paths start.")
+    ] = None,
+    study: Annotated[list[str] | None, typer.Option(help="Run only this study.")] = None,
+) -> None:
+    """Run a grid of simulations over seeds on all cores. Run it again to resume."""
+    from fedfraud.cli import display
+    from fedfraud.research import sweep as sweeping
+
+    out = out or Path("sweeps", experiment.stem)
+    with display.live_progress() as show:
+        tables = sweeping.sweep(experiment, data, out, study or (), show)
+    for table in tables:
+        print(f"\n{table.study.name}")
+        display.show_table(table.header, table.rows)
+    print(f"\nTables and plots: {out}")

@@ -4,6 +4,7 @@ Each tree takes only a small step, so several can grow side by side from the sam
 its own rows and columns. That divides the round trips by as many.
 """
 
+from fedfraud_common.calibration import Calibration
 from fedfraud_common.histograms import base_margin
 from fedfraud_common.job import BoostJob
 from fedfraud_common.metrics import COARSE_CELLS, Curve, log_loss
@@ -51,7 +52,9 @@ def _validate(run: Run, trees: int) -> Round:
     if not run.totals.validates:
         return Round(number=trees)
     counts = run.federation.sum(CountBoostedScores(), 2 * COARSE_CELLS).reshape(2, -1)
-    return Round.of(trees, Curve.of_counts(counts), log_loss(counts))
+    # The model will be calibrated, so mere overconfidence is no reason to stop.
+    line = Calibration.fit(counts)
+    return Round.of(trees, Curve.of_counts(counts), log_loss(counts, line.slope, line.intercept))
 
 
 def _best(history: tuple[Round, ...]) -> int:

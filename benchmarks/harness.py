@@ -1,0 +1,110 @@
+"""What the benchmarks share: the public data, its protocol, timing, and warm federations."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import train_test_split
+
+from fedfraud.cluster import Cluster
+from fedfraud.warm_up import warm_up
+
+XGBOOST_SETTINGS = {
+    "max_depth": 5,
+    "eta": 0.1,
+    "max_delta_step": 1,
+    "objective": "binary:logistic",
+    "tree_method": "hist",
+}
+OUR_SETTINGS = {
+    "label": "Class",
+    "model": "boost",
+    "trees": 200,
+    "depth": 5,
+    "learning_rate": 0.1,
+    "validation": 0,
+}
+
+
+def public(name):
+    if "FEDFRAUD_DATA" not in os.environ:
+        sys.exit("Set FEDFRAUD_DATA to the folder of the public data sets; see docs/research.md.")
+    path = Path(os.environ["FEDFRAUD_DATA"], name)
+    return pd.read_csv(path) if path.suffix == ".csv" else pd.read_parquet(path)
+
+
+def split(table, label, seed):
+    parts = train_test_split(table, test_size=0.2, stratify=table[label], random_state=seed)
+    return [part.reset_index(drop=True) for part in parts]
+
+
+def ulb(seed=0):
+    return split(public("ulb/creditcard.parquet"), "Class", seed)
+
+
+def enlarged(table, times, seed=0):
+    """Copies of ULB's rows, each moved a little, so that no tool gains from repeats."""
+    random, features = np.random.default_rng(seed), table.drop(columns="Class").astype(np.float32)
+    copies = [
+        features + random.standard_normal(features.shape, np.float32) * (0.05 * bool(n)) for n in range(times)
+    ]
+    return pd.concat([copy.assign(Class=table.Class) for copy in copies], ignore_index=True)
+
+
+def median_seconds(work, repeats):
+    times = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return float(np.median(times))
+
+
+def peak_megabytes(pid):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) // 1024
+
+
+def timed_command(*arguments):
+    """Run the command line, and return its seconds and its peak memory in MB."""
+    script = (
+        "import atexit; from fedfraud.cli import main;"
+        "peak = lambda: open('/proc/self/status').read().split('VmHWM:')[1].split()[0];"
+        "atexit.register(lambda: print(peak())); main()"
+    )
+    started = time.perf_counter()
+    printed = subprocess.run(
+        [sys.executable, "-c", script, *map(str, arguments)], check=True, stdout=subprocess.PIPE
+    )
+    return time.perf_counter() - started, int(printed.stdout.split()[-1]) // 1024
+
+
+@contextmanager
+def scratch():
+    with tempfile.TemporaryDirectory(prefix="fedfraud-benchmark-") as folder:
+        yield Path(folder)
+
+
+@contextmanager
+def warm_cluster(paths, proxy_for=lambda address: None):
+    """A coordinator and a site for each data file, connected and idle."""
+    warm_up()
+    with scratch() as root, Cluster(root) as cluster:
+        proxy = proxy_for(cluster.folder.settings.address)
+        for number, path in enumerate(paths):
+            cluster.add_site(
+                f"site-{number}", path, benefit_report=False, **{"proxy": proxy} if proxy else {}
+            )
+        cluster.start()
+        outputs = {name: cluster.output(name) for name in cluster.processes}
+        while not all(
+            "Warmed up" in path.read_text() and "onnected" in path.read_text() for path in outputs.values()
+        ):
+            time.sleep(0.2)
+        yield cluster

@@ -1,0 +1,34 @@
+"""One masked sum of four numbers among four site processes, over mutual TLS, audit log included."""
+
+import time
+
+import numpy as np
+
+from fedfraud.cluster import Cluster
+from fedfraud.generators.cards import card_payments
+from fedfraud.output import write_table
+from fedfraud_common.columns import Kind
+from fedfraud_common.job import make_job
+from fedfraud_common.questions import CountRows, UseColumns
+from fedfraud_server.federation import Federation
+from fedfraud_server.grids.grpc_grid import GrpcGrid
+from fedfraud_server.progress import Progress
+from harness import median_seconds, scratch
+
+with scratch() as root, Cluster(root) as cluster:
+    write_table(card_payments(500, 0).to_batches(), data := root / "payments.parquet")
+    for number in range(4):
+        cluster.add_site(f"site-{number}", data)
+    cluster.start(*cluster.sites)
+    while not all("Warmed up" in cluster.output(name).read_text() for name in cluster.sites):
+        time.sleep(0.2)
+    with GrpcGrid(cluster.folder) as grid:
+        federation = Federation(
+            grid, "round-trip", make_job({"label": "is_fraud"}), cluster.folder.roster(), Progress()
+        )
+        federation.tell(UseColumns(kinds={"is_fraud": Kind.LABEL}))
+        assert federation.sum(CountRows(), 4).sum() == 2000
+        times = 1000 * np.array(
+            [median_seconds(lambda: federation.sum(CountRows(), 4), 1) for _ in range(1000)]
+        )
+print(f"median {np.median(times):.2f} ms, p99 {np.quantile(times, 0.99):.2f} ms")

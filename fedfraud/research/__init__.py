@@ -1,0 +1,1 @@
+"""`fedfraud sweep`: grids of simulations over seeds, with their tables and plots."""

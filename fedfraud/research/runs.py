@@ -1,0 +1,70 @@
+"""Carrying out one run: the test rows are set aside before anything else sees the data."""
+
+import time
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from sklearn.model_selection import train_test_split
+
+from fedfraud.research import baselines
+from fedfraud.research.experiment import Run
+from fedfraud.simulation import simulate
+from fedfraud_client.data.source import open_table
+from fedfraud_common.arrays import Array, Ints
+from fedfraud_common.columns import Kind, Labelling
+from fedfraud_common.metrics import Metrics
+from fedfraud_common.records import Record
+from fedfraud_server.outcome import Comparison, Round
+
+
+class Result(Record):
+    test: Metrics
+    comparison: Comparison | None = None
+    history: tuple[Round, ...] = ()
+    seconds: float
+    """Of processor time."""
+    bytes_from_sites: int = 0
+
+
+def carry_out(run: Run) -> Result:
+    settings: dict[str, Any] = dict(run.settings)
+    source = open_table(run.data)
+    table = pa.concat_tables(
+        pa.table({name: batch.cells(name) for name in source.names}) for batch in source.batches(source.names)
+    )
+    (labels,) = source.read(
+        {run.label: Kind.LABEL}, Labelling(settings.get("positive"), numbered=True)
+    ).values()
+    rows = _imbalanced(labels, settings.pop("imbalance", None), run.seed)
+    train, test = train_test_split(
+        rows, test_size=run.test_share, stratify=labels[rows], random_state=run.seed
+    )
+    data = table.take(np.sort(rows) if run.edges else train)  # A graph keeps its test nodes, without labels.
+    started = time.process_time()
+    if settings.get("model") in baselines.LAYERS:
+        metrics = baselines.measure(data, run.label, str(run.edges), table.take(test), run.seed, settings)
+        return Result(test=metrics, seconds=time.process_time() - started)
+    summary = simulate(
+        data, run.label, edges=run.edges, test=table.take(test), seed=run.seed, **settings
+    ).metrics
+    return Result(
+        test=summary.headline[1],
+        comparison=summary.comparison,
+        history=summary.history,
+        seconds=time.process_time() - started,
+        bytes_from_sites=summary.traffic.bytes_from_sites,
+    )
+
+
+def _imbalanced(labels: Array, ratio: float | None, seed: int) -> Ints:
+    """As many labelled rows as there can be with `ratio` frauds to each legitimate row."""
+    if ratio is None:
+        return np.flatnonzero(labels >= 0)
+    random = np.random.default_rng(seed)
+    frauds, others = (
+        random.permutation(np.flatnonzero(rows)) for rows in (labels == 1, (labels >= 0) & (labels != 1))
+    )
+    return np.sort(
+        np.concatenate([frauds[: round(ratio * len(others))], others[: round(len(frauds) / ratio)]])
+    )

@@ -1,16 +1,27 @@
-"""Compiling the tree kernels, or loading them from numba's cache, before the first job needs them."""
+"""Loading a model's libraries and compiling its kernels before the first job needs them."""
+
+from functools import cache
 
 import numpy as np
 
 from fedfraud.simulated_sites import Share, train_in_process
 from fedfraud_common.columns import Kind
-from fedfraud_common.job import BoostJob
+from fedfraud_common.graph import Graph
+from fedfraud_common.job import JOBS, make_job
 from fedfraud_server.progress import Progress
 
+_SMALL = {"trees": 9, "depth": 2, "rounds": 1}
 
-def warm_up() -> None:
+
+@cache
+def warm_up(model: str = "boost") -> None:
     """A job of made-up rows calls every kernel with exactly the types that a real one will."""
     rows = np.arange(400)
     columns = {"x": rows.astype(np.float32), "y": (rows % 3 == 0).astype(np.int8)}
-    share = Share(columns, {"x": Kind.NUMBER, "y": Kind.LABEL}, rows)
-    train_in_process(BoostJob(label="y", trees=9, depth=2), {"warm-up": share}, Progress())
+    share = Share(
+        columns, {"x": Kind.NUMBER, "y": Kind.LABEL}, rows, Graph.of_edges(len(rows), rows, rows[::-1])
+    )
+    small = {
+        key: value for key, value in _SMALL.items() if key in JOBS[model].model_fields and model != "tree"
+    }
+    train_in_process(make_job({"label": "y", "model": model, **small}), {"warm-up": share}, Progress())

@@ -21,7 +21,7 @@ _REACH = float(np.arcsinh(64 * _STRETCH))
 
 
 def sigmoid(margins: Array) -> Doubles:
-    probabilities: Doubles = 1 / (1 + np.exp(-np.clip(margins, -700, 700, dtype=np.float64)))
+    probabilities: Doubles = 1 / (1 + np.exp(-np.maximum(margins, -700, dtype=np.float64)))
     return probabilities
 
 

@@ -10,9 +10,11 @@ from sklearn.model_selection import train_test_split
 from fedfraud.research import baselines
 from fedfraud.research.experiment import Run
 from fedfraud.simulation import simulate
+from fedfraud.warm_up import warm_up
 from fedfraud_client.data.source import open_table
 from fedfraud_common.arrays import Array, Ints
 from fedfraud_common.columns import Kind, Labelling
+from fedfraud_common.job import JOBS
 from fedfraud_common.metrics import Metrics
 from fedfraud_common.records import Record
 from fedfraud_server.outcome import Comparison, Round
@@ -41,8 +43,10 @@ def carry_out(run: Run) -> Result:
         rows, test_size=run.test_share, stratify=labels[rows], random_state=run.seed
     )
     data = table.take(np.sort(rows) if run.edges else train)  # A graph keeps its test nodes, without labels.
+    if (model := settings.get("model")) in JOBS:  # So that the time is of training, and not of importing.
+        warm_up(model)
     started = time.process_time()
-    if settings.get("model") in baselines.LAYERS:
+    if model in baselines.LAYERS:
         metrics = baselines.measure(data, run.label, str(run.edges), table.take(test), run.seed, settings)
         return Result(test=metrics, seconds=time.process_time() - started)
     summary = simulate(

@@ -11,6 +11,7 @@ from fedfraud_common.kernels import kernel
 BLOCK = 1024
 """Rows go down a tree this many at a time, so that their bins stay in the processor's cache."""
 
+_FEW_ROWS = 8
 _SWEEP_ROWS = 32
 _NODES_WORTH_A_LEVEL = 24
 
@@ -64,6 +65,12 @@ def plan_routes(bounds: Ints, feature: Ints, left: Ints, right_bins: NDArray[np.
 
 
 @kernel
+def _child(routes: Routes, node: np.uint32, found: np.uint8) -> np.uint32:
+    word = routes.right_bins[node, found >> np.uint8(6)]
+    return np.uint32(routes.left[node] + ((word >> np.uint64(found & 63)) & np.uint64(1)))
+
+
+@kernel
 def find_leaves(
     routes: Routes, tree: int, bins: Bytes, start: int, leaves: NDArray[np.uint32], near: Bytes
 ) -> None:
@@ -87,16 +94,20 @@ def find_leaves(
     for _ in range(routes.depths[tree]):
         for row in range(rows):
             at = leaves[row]
-            found = np.uint64(bins[routes.feature[at], np.uint64(start + row)])
-            goes_right = (
-                routes.right_bins[at, found >> np.uint64(6)] >> (found & np.uint64(63))
-            ) & np.uint64(1)
-            leaves[row] = routes.left[at] + goes_right
+            leaves[row] = _child(routes, at, bins[routes.feature[at], np.uint64(start + row)])
 
 
 @kernel
 def add_leaf_values(routes: Routes, values: Floats, bins: Bytes, first: int, totals: Doubles) -> None:
     """Add every tree's leaf to `totals`, which stand for the rows from `first` on."""
+    if len(totals) < _FEW_ROWS:  # Setting up a block for each tree would take longer than the walk.
+        for row in range(len(totals)):
+            for tree in range(len(routes.depths)):
+                at = np.uint32(routes.bounds[tree])
+                for _ in range(routes.depths[tree]):
+                    at = _child(routes, at, bins[routes.feature[at], first + row])
+                totals[row] += values[at]
+        return
     leaves, near = np.empty(BLOCK, np.uint32), np.empty(BLOCK, np.uint8)
     for start in range(0, len(totals), BLOCK):
         block = totals[start : start + BLOCK]

@@ -39,23 +39,25 @@ def parts_of(message: Message) -> list[bytes]:
 def new_message(
     content: RecordDict, node: int, message_type: str = MessageType.QUERY, message_id: str = ""
 ) -> Message:
-    """Flower's public constructor works only inside its own runtime, and cannot set an id."""
+    """Flower's public constructor cannot set an id."""
+    allow_plain_messages()
     metadata = Metadata(
-        run_id=0,
+        run_id=TaskIdentity.run_id,
         message_id=message_id,
-        src_node_id=_COORDINATOR_NODE,
+        src_node_id=TaskIdentity.node_id,
         dst_node_id=node,
         reply_to_message_id="",
         group_id="",
         created_at=time.time(),
         ttl=_FOR_EVER,
         message_type=message_type,
+        src_task_id=TaskIdentity.task_id,
     )
     return Message(content=content, metadata=metadata)  # type: ignore[call-overload, no-any-return]
 
 
 def allow_plain_messages() -> None:
-    """Flower's own strategies build messages that want the identity of a task, even outside its runtime."""
+    """A message wants the identity of a task, which only Flower's own runtime provides."""
     try:
         _ = TaskIdentity.run_id
     except RuntimeError:

@@ -84,14 +84,11 @@ def test_the_commands_of_the_guides(tmp_path):
 @pytest.mark.parametrize("options", [[], ["--telecom"]], ids=["cards", "telecom"])
 def test_the_demo_shows_that_together_beats_alone(tmp_path, options):
     printed = run("demo", "--out", tmp_path, *options)
-    caught = {
-        row[0]: int(row[1])
-        for row in re.findall(r"^(\S+ alone|together, \S+).* (\d+)% +[\d.]+ *$", printed, re.MULTILINE)
-    }
-    assert "generated" in printed and len(caught) == 5
-    assert caught["together, graph-boost" if options else "together, boost"] > 10 + max(
-        caught[name] for name in caught if "alone" in name
-    )
+    lines = re.findall(r"^(?:\S+ alone|together), .*", printed, re.MULTILINE)
+    *alone, together, _ = ([int(share) for share in re.findall(r"(\d+)%", line)] for line in lines)
+    assert "generated" in printed and len(alone) == 3
+    for *by_kind, overall in alone:
+        assert together[-1] > overall and min(together) > min(by_kind) + 20
     assert fedfraud.load(tmp_path / "model.fedfraud") and (tmp_path / "report.html").exists()
 
 

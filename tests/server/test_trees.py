@@ -143,7 +143,7 @@ def test_a_table_of_few_distinct_rows_is_not_sampled_away():
     table["fraud"] = random.random(30_000) < table.kind.map(
         dict(zip("abcde", (0.001, 0.004, 0.01, 0.03, 0.2), strict=True))
     )
-    scores = fedfraud.simulate(table, "fraud", validation=0, trees=200).model.score(table).score
+    scores = fedfraud.simulate(table, "fraud", validation=0, trees=500).model.score(table).score
     np.testing.assert_allclose(
         scores.groupby(table.kind).mean(), table.fraud.groupby(table.kind).mean(), rtol=0.15
     )

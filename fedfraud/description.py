@@ -38,10 +38,11 @@ def model_card(model: Model) -> dict[str, str]:
     settings = job.model_dump(
         mode="json", exclude={"model", "deadline", "follows_edges", *_ROLES}, exclude_none=True
     )
+    method = "A researcher's own network" if settings.get("module") else _METHODS.get(job.model, job.model)
     thing = "subscriber or other node" if isinstance(job, GraphJob) else "record"
     return {
         "Purpose": f"Ranks each {thing} by how likely it is to be fraud, for people to review",
-        "Method": f"{_METHODS.get(job.model, job.model)} ({job.model}): {_size(model)}",
+        "Method": f"{method} ({job.model}): {_size(model)}",
         "Members": ", ".join(model.members),
         "Columns": ", ".join(model.encoder.kinds),
         "Roles": ", ".join(f"{role}: {name}" for role in _ROLES if (name := getattr(job, role))),

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,13 +21,24 @@ from fedfraud_common.job import GraphJob
 from fedfraud_common.limits import MAX_REASONS
 from fedfraud_common.model import Model
 from fedfraud_common.predictors.agnn import Agnn, fraud_log_odds
+from fedfraud_common.predictors.cnn import Cnn
+
+if TYPE_CHECKING:
+    from fedfraud_common.predictors.own_modules import Builder
 
 Output = dict[str, pa.Array]
 
 
-def load(path: str | os.PathLike[str]) -> "Detector":
-    """Open a model file."""
-    return Detector(Model.load(Path(path)))
+def load(path: str | os.PathLike[str], *, module: "Builder | None" = None) -> "Detector":
+    """Open a model file. `module` is what `simulate` was given, if it was given one."""
+    model = Model.load(Path(path))
+    if module is not None:
+        from fedfraud_common.predictors import own_modules
+
+        if not (isinstance(model.predictor, Cnn) and model.predictor.module):
+            raise FedfraudError(f"{path} was not trained with a `module`")
+        own_modules.register(model.predictor.module, module)
+    return Detector(model)
 
 
 class Detector:

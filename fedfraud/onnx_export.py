@@ -74,10 +74,10 @@ def to_onnx(model: Model) -> onnx.ModelProto:
             "MatMul", graph.doubles(_dense(graph, schema, values)), predictor.parameters[:-1, None]
         )
         margins = graph("Add", product, predictor.parameters[-1])
-    elif isinstance(predictor, Cnn):
+    elif isinstance(predictor, Cnn) and not predictor.module:
         margins = _cnn(graph, predictor, schema, _dense(graph, schema, values))
     else:
-        raise FedfraudError("this kind of model cannot be exported")
+        raise FedfraudError("a researcher's own torch module cannot be exported")
     line = model.calibration or Calibration()
     odds_against = graph(
         "Exp",

@@ -1,10 +1,11 @@
 """A whole federation on one machine, from one table."""
 
 import os
+import secrets
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 from flwr.serverapp.strategy import Strategy
@@ -29,6 +30,9 @@ from fedfraud_server.agreement import agree_columns
 from fedfraud_server.outcome import Comparison, Outcome, Summary
 from fedfraud_server.progress import Event, Progress
 
+if TYPE_CHECKING:
+    from fedfraud_common.predictors.own_modules import Builder
+
 DEFAULT_SITES = 5
 
 
@@ -49,6 +53,7 @@ def simulate(
     test: Data | None = None,
     compare: bool = False,
     job: str | os.PathLike[str] | None = None,
+    module: "Builder | None" = None,
     out: str | os.PathLike[str] | None = None,
     on_progress: Callable[[Event], None] = lambda event: None,
     **settings: object,
@@ -57,7 +62,8 @@ def simulate(
 
     `settings` are job keys, such as `model` and `seed`, which override those in the file `job`; or
     `query`, `encoding`, `decimal` and `date_order`, which say how to read `data` and `test`. `strategy`
-    may be a Flower strategy. With `edges`, `test` holds the ids and labels of nodes of `data`.
+    may be a Flower strategy. `module` takes the number of inputs and gives a torch module, which `cnn`
+    trains in place of its own layers. With `edges`, `test` holds the ids and labels of nodes of `data`.
     `compare` also trains each site alone and all rows pooled; without `test` it holds a fifth out.
     """
     reading = Reading.from_settings(
@@ -67,6 +73,8 @@ def simulate(
         cast(Strategy, settings.pop("strategy")) if isinstance(settings.get("strategy"), Strategy) else None
     )
     defaults = {} if edges is None else {"model": "graph-boost"}
+    if module is not None:
+        defaults, settings = {"model": "cnn"}, settings | {"module": _registered(module)}
     the_job = make_job(
         defaults
         | (files.read_toml(Path(job)) if job else {})
@@ -104,6 +112,14 @@ def simulate(
     if out is not None:
         publish(Outcome(outcome.model, summary), Path(out))
     return Simulation(Detector(outcome.model), summary)
+
+
+def _registered(module: "Builder") -> str:
+    """Under a name of its own, so that a later module with the same name cannot score this one's model."""
+    from fedfraud_common.predictors import own_modules
+
+    own_modules.register(name := f"{getattr(module, '__name__', 'module')}-{secrets.token_hex(4)}", module)
+    return name
 
 
 def _check_request(job: Job, sites: int | None, has_edges: bool, strategy: Strategy | None) -> None:

@@ -128,6 +128,8 @@ class CnnJob(NeuralJob):
     legitimate_weight: Rate = 6
     noise: float = Field(1, ge=0)
     smoothing: float = Field(0.5, ge=0, lt=1)
+    module: Name | None = None
+    """Set by `simulate` when it is given a torch module."""
 
 
 class GraphJob(Job):

@@ -34,5 +34,7 @@ def one_thread() -> Iterator[None]:
             torch.set_num_threads(_CALLERS_THREADS)
 
 
-def layers_of(parameters: Floats, shapes: Shapes) -> list[torch.Tensor]:
-    return [torch.from_numpy(layer).to(DEVICE) for layer in split_layers(parameters, shapes)]
+def layers_of(parameters: Floats, shapes: Shapes, *, training: bool = False) -> list[torch.Tensor]:
+    """For training they are copies, which a step may change."""
+    layers = [torch.from_numpy(layer).to(DEVICE) for layer in split_layers(parameters, shapes)]
+    return [layer.clone().requires_grad_() for layer in layers] if training else layers

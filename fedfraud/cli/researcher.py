@@ -119,3 +119,20 @@ def sweep(
         print(f"\n{table.study.name}")
         display.show_table(table.header, table.rows)
     print(f"\nTables and plots: {out}")
+
+
+@app.command()
+def data(
+    name: Annotated[str, typer.Argument(help="ulb, ulb2023, sichuan or tolokers.")] = "ulb",
+    published: Annotated[
+        Path | None, typer.Option("--from", help="The folder of its published files. ULB is else fetched.")
+    ] = None,
+    out: Annotated[Path, typer.Option(envvar="FEDFRAUD_DATA", help="The folder of all data sets.")] = Path(
+        "data"
+    ),
+) -> None:
+    """Fetch ULB from OpenML, or convert a paper's published files, for the experiments."""
+    from fedfraud.research import public_data
+
+    for path in public_data.prepare(name, published, out):
+        print(f"Wrote {path}")

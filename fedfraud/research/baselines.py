@@ -4,8 +4,8 @@ They get the features, the validation rows and the rules for the best round and 
 `agnn` gets.
 """
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -14,66 +14,72 @@ from fedfraud.simulation import simulate
 from fedfraud_client.data.edges import node_ids, places_among
 from fedfraud_client.data.source import Reading, SiteData, open_table
 from fedfraud_client.labelled import LabelledColumns
+from fedfraud_common.arrays import Array, Bools, Floats
 from fedfraud_common.columns import Kind
 from fedfraud_common.graph import Graph
+from fedfraud_common.job import AgnnJob, make_job
 from fedfraud_common.metrics import Curve, Metrics
 from fedfraud_common.questions import SplitRows
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 LAYERS = {"gcn": "GCN", "gat": "GAT", "graphsage": "GraphSAGE"}
+_LEARNING_RATE = 0.01
 
 
 def measure(
     nodes: pa.Table, label: str, edges: str, test: pa.Table, seed: int, settings: Mapping[str, Any]
 ) -> Metrics:
+    shape = {key: value for key, value in settings.items() if key in AgnnJob.model_fields}
+    shape |= {"model": "agnn", "preset": "paper", "label": label, "seed": seed}
+    job, source = cast(AgnnJob, make_job(shape)), SiteData(nodes, edges, Reading())
+    briefly: dict[str, Any] = shape | {"rounds": 1, "layers": 1}
+    encoder = simulate(nodes, edges=edges, test=test, sites=1, **briefly).model.model.encoder
+
+    tested = places_among(node_ids(open_table(test), job.id), node_ids(source.table, job.id))
+    rows = LabelledColumns(source, job, encoder.kinds | {label: Kind.LABEL})
+    labels = rows.labels.astype(np.int64)
+    rows.labels[tested] = -1
+    rows.split(SplitRows(share=job.validation))
+
+    def validated(margins: Floats) -> Curve:
+        return Curve.of_scores(margins[rows.validation], labels[rows.validation])
+
+    def merit(margins: Floats) -> float:
+        curve = validated(margins)
+        return (curve.average_precision or 0) + (curve.roc_auc or 0)
+
+    inputs = encoder.dense(encoder.values(rows.columns))
+    best = max(epochs(settings["model"], job, inputs, source.graph(job.id), labels, rows.training), key=merit)
+    curve = validated(best)
+    threshold = np.sort(best[rows.validation])[-curve.alerts[curve.best_f1()]]
+    return Curve.of_scores(best[tested], labels[tested]).metrics(int((best[tested] >= threshold).sum()))
+
+
+def epochs(
+    model: str, job: AgnnJob, inputs: Floats, graph: Graph, labels: Array, training: Bools
+) -> Iterator[Floats]:
+    """Every node's margin, before training and after each epoch. Without dropout, one pass serves both."""
     import torch
     import torch_geometric.nn
-    from torch.nn import functional
 
-    shape = {**settings, "model": "agnn", "preset": "paper", "sites": 1}
-    probe = simulate(
-        nodes, label, edges=edges, test=test, seed=seed, **shape | {"rounds": 1, "layers": 1}
-    ).model.model
-    job, source = probe.job, SiteData(nodes, edges, Reading())
-    tested = places_among(node_ids(open_table(test), str(job.id)), node_ids(source.table, str(job.id)))
-    labelled = LabelledColumns(source, job, probe.encoder.kinds | {label: Kind.LABEL})
-    labels = labelled.labels.astype(np.int64)
-    labelled.labels[tested] = -1
-    labelled.split(SplitRows(share=job.validation))
-    inputs = torch.from_numpy(probe.encoder.dense(probe.encoder.values(labelled.columns)))
-
-    torch.manual_seed(seed)
-    build = getattr(torch_geometric.nn, LAYERS[settings["model"]])
-    network = build(
-        inputs.shape[1],
-        settings.get("hidden", 64),
-        settings.get("layers", 2),
-        2,
-        **{"cached": True} if settings["model"] == "gcn" else {},
+    torch.manual_seed(job.seed)
+    options = {"cached": True} if model == "gcn" else {}
+    network = getattr(torch_geometric.nn, LAYERS[model])(
+        inputs.shape[1], job.hidden, job.layers, 2, **options
     )
-    adjacency, optimizer = (
-        _adjacency(source.graph(str(job.id)), settings["model"]),
-        torch.optim.Adam(network.parameters(), 0.01),
-    )
-    best, margins = -1.0, np.zeros(len(labels))
-    for _ in range(
-        settings.get("rounds", 30) + 1
-    ):  # The models have no dropout, so one pass trains and validates.
-        logits = network(inputs, adjacency)
-        latest = (logits[:, 1] - logits[:, 0]).detach().numpy()
-        curve = Curve.of_scores(latest[labelled.validation], labels[labelled.validation])
-        if (merit := (curve.average_precision or 0) + (curve.roc_auc or 0)) >= best:
-            best, margins = merit, latest
+    adjacency, optimizer = _adjacency(graph, model), torch.optim.Adam(network.parameters(), _LEARNING_RATE)
+    for _ in range(job.rounds + 1):
+        logits = network(torch.from_numpy(inputs), adjacency)
         optimizer.zero_grad()
-        functional.cross_entropy(
-            logits[labelled.training], torch.from_numpy(labels[labelled.training])
-        ).backward()  # type: ignore[no-untyped-call]
+        loss = torch.nn.functional.cross_entropy(logits[training], torch.from_numpy(labels[training]))
+        loss.backward()  # type: ignore[no-untyped-call]
         optimizer.step()
-    curve = Curve.of_scores(margins[labelled.validation], labels[labelled.validation])
-    threshold = np.sort(margins[labelled.validation])[-curve.alerts[curve.best_f1()]]
-    return Curve.of_scores(margins[tested], labels[tested]).metrics(int((margins[tested] >= threshold).sum()))
+        yield (logits[:, 1] - logits[:, 0]).detach().numpy()
 
 
-def _adjacency(graph: Graph, model: str) -> Any:
+def _adjacency(graph: Graph, model: str) -> "Tensor":
     """The form that the model runs fastest on."""
     import torch
 

@@ -19,6 +19,8 @@ class Study(Record):
     """Named sets of settings, each of which is crossed with the grid."""
     grid: dict[str, Annotated[list[JsonValue], Field(min_length=1)]] = Field(default_factory=dict)
     seeds: tuple[int, ...] | None = None
+    target: float | None = None
+    """A validation ROC-AUC, to count the rounds until."""
 
 
 class Run(Record):
@@ -67,8 +69,6 @@ class Experiment(Record):
         ],
         ...,
     ] = Field(("average_precision", "roc_auc"), min_length=1)
-    target: float | None = None
-    """A validation ROC-AUC, to count the rounds until."""
     settings: Settings = Field(default_factory=dict)
     study: tuple[Study, ...] = Field(min_length=1)
 

@@ -9,7 +9,7 @@ from sklearn.model_selection import train_test_split
 
 from fedfraud.research import baselines
 from fedfraud.research.experiment import Run
-from fedfraud.simulation import simulate
+from fedfraud.simulation import DEFAULT_SITES, simulate
 from fedfraud.warm_up import warm_up
 from fedfraud_client.data.source import open_table
 from fedfraud_common.arrays import Array, Ints
@@ -18,6 +18,8 @@ from fedfraud_common.job import JOBS
 from fedfraud_common.metrics import Metrics
 from fedfraud_common.records import Record
 from fedfraud_server.outcome import Comparison, Round
+
+_SITE = "simulated site"
 
 
 class Result(Record):
@@ -43,6 +45,9 @@ def carry_out(run: Run) -> Result:
         rows, test_size=run.test_share, stratify=labels[rows], random_state=run.seed
     )
     data = table.take(np.sort(rows) if run.edges else train)  # A graph keeps its test nodes, without labels.
+    if noisy := settings.pop("noisy_sites", 0):
+        data = _with_noisy_sites(data, run.label, settings.get("sites", DEFAULT_SITES), noisy, run.seed)
+        settings |= {"partition": f"by:{_SITE}", "ignore": [*settings.get("ignore", []), _SITE]}
     if (model := settings.get("model")) in JOBS:  # So that the time is of training, and not of importing.
         warm_up(model)
     started = time.process_time()
@@ -72,3 +77,13 @@ def _imbalanced(labels: Array, ratio: float | None, seed: int) -> Ints:
     return np.sort(
         np.concatenate([frauds[: round(ratio * len(others))], others[: round(len(frauds) / ratio)]])
     )
+
+
+def _with_noisy_sites(table: pa.Table, label: str, sites: int, noisy: int, seed: int) -> pa.Table:
+    """Deal the rows out evenly, and shuffle the labels within each of the first `noisy` sites."""
+    random = np.random.default_rng(seed)
+    owners, order = random.permutation(table.num_rows) % sites, np.arange(table.num_rows)
+    for site in range(noisy):
+        order[owners == site] = random.permutation(order[owners == site])
+    labels = table[label].take(order)
+    return table.drop_columns(label).append_column(label, labels).append_column(_SITE, pa.array(owners))

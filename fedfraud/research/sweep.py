@@ -41,10 +41,8 @@ class StudyTable:
 
 
 def _spread(name: str, values: Sequence[float]) -> str:
-    known, digits = (
-        [value for value in values if not np.isnan(value)],
-        1 if name in ("seconds", "MB", "rounds to target") else 4,
-    )
+    known = [value for value in values if not np.isnan(value)]
+    digits = 1 if name in ("seconds", "MB", "rounds to target") else 4
     if not known:
         return "-"
     text = f"{np.mean(known):.{digits}f} ± {np.std(known):.{digits}f}"
@@ -99,10 +97,8 @@ def _tabulate(experiment: Experiment, study: Study, cells: list[Cell], out: Path
     from fedfraud.research.runs import Result
 
     def figures(result: Result) -> dict[str, float | None]:
-        found, first = (
-            {name: getattr(result.test, name) for name in experiment.measures},
-            experiment.measures[0],
-        )
+        found: dict[str, float | None] = {name: getattr(result.test, name) for name in experiment.measures}
+        first = experiment.measures[0]
         if comparison := result.comparison:
             alone = [
                 value
@@ -113,7 +109,7 @@ def _tabulate(experiment: Experiment, study: Study, cells: list[Cell], out: Path
                 f"{first} alone": float(np.mean(alone)) if alone else None,
                 f"{first} pooled": getattr(comparison.pooled, first),
             }
-        if target := experiment.target:
+        if target := study.target:
             found["rounds to target"] = next(
                 (point.number for point in result.history if (point.roc_auc or 0) >= target), None
             )

@@ -21,7 +21,7 @@ from fedfraud_common.predictors.base import Predictor
 from fedfraud_common.predictors.graph_network import LayerOutput
 from fedfraud_common.questions import CountClasses, Fact, Question, RowSet, TrainLocally, UseClassWeights
 from fedfraud_common.records import MalformedError
-from fedfraud_common.tensors import DEVICE, one_thread
+from fedfraud_common.tensors import DEVICE, layers_of, one_thread
 
 _LEAST_LOG_PROBABILITY = -5.0
 """Bounds how far one layer can raise a node's weight."""
@@ -79,10 +79,11 @@ class AgnnTrainer(AveragingTrainer):
         )
         inputs = torch.from_numpy(self._dense).to(DEVICE)
         with one_thread():
-            descent = Descent(job, model.parameters, model.layer_shapes(inputs.shape[1]), question.proximal)
+            layers = layers_of(model.parameters, model.layer_shapes(inputs.shape[1]), training=True)
+            descent = Descent(job, layers, question.proximal)
             for _ in range(job.epochs):
                 drop = partial(_drop, share=job.dropout, generator=generator)
-                outputs = list(graph_network.run_layers(model, descent.layers, inputs, self._graph, drop))
+                outputs = list(graph_network.run_layers(model, layers, inputs, self._graph, drop))
                 descent.step(self._loss(outputs, model))
             for tally, output in zip(tallies, outputs, strict=True):
                 if output.sampled:  # Equation 7, to be summed over all sites.

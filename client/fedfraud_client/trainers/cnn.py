@@ -1,5 +1,7 @@
 """Local training of the CNN."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from torch.nn import functional
@@ -12,8 +14,9 @@ from fedfraud_common import parallel
 from fedfraud_common.arrays import Doubles, Ints
 from fedfraud_common.job import CnnJob
 from fedfraud_common.predictors import network
-from fedfraud_common.predictors.cnn import layer_shapes
+from fedfraud_common.predictors.cnn import Cnn
 from fedfraud_common.questions import TrainLocally
+from fedfraud_common.records import MalformedError
 from fedfraud_common.tensors import DEVICE, one_thread
 
 _BATCHES_ENCODED_AT_ONCE = 64
@@ -66,20 +69,22 @@ class CnnTrainer(AveragingTrainer):
 
     def train(self, question: TrainLocally) -> LocalResult:
         job, random = self._job, self.material.random(question.round)
-        shapes = layer_shapes(sum(self.material.schema.dense_widths))
+        if not isinstance(cnn := question.predictor, Cnn):
+            raise MalformedError("not the job's model")
         with one_thread():
-            descent = Descent(
-                job, question.predictor.parameters.astype(np.float32), shapes, question.proximal
-            )
+            layers, forward = network.assembled(cnn, sum(self.material.schema.dense_widths), training=True)
+            descent = Descent(job, layers, question.proximal)
             for _ in range(job.epochs):
                 epoch = random.permutation(
                     self._order[random.random(len(self._order)) < self._chances[self._order]]
                 )
                 for piece in parallel.chunks(len(epoch), self._batch_size * _BATCHES_ENCODED_AT_ONCE):
-                    self._descend(descent, epoch[piece], random)
+                    for inputs, labels, weights in self._batches(epoch[piece], random):
+                        losses = functional.cross_entropy(forward(inputs), labels, reduction="none")
+                        descent.step((losses * weights).mean())
             return LocalResult(descent.parameters())
 
-    def _descend(self, descent: Descent, chosen: Ints, random: np.random.Generator) -> None:
+    def _batches(self, chosen: Ints, random: np.random.Generator) -> Iterator[tuple[torch.Tensor, ...]]:
         schema, rows = self.material.schema, self._rows.take(chosen)
         dense = schema.dense(rows.values)
         if self._job.noise:  # With few frauds, a network learns them by heart unless they are blurred.
@@ -89,7 +94,4 @@ class CnnTrainer(AveragingTrainer):
             for array in (dense, rows.labels.astype(np.int64), self._weights[chosen])
         )
         for batch in parallel.chunks(len(rows), self._batch_size):
-            losses = functional.cross_entropy(
-                network.logits(descent.layers, inputs[batch]), labels[batch], reduction="none"
-            )
-            descent.step((losses * weights[batch]).mean())
+            yield inputs[batch], labels[batch], weights[batch]

@@ -24,12 +24,16 @@ def layer_shapes(inputs: int) -> Shapes:
 class Cnn(RowPredictor):
     kind: Literal["cnn"] = "cnn"
     parameters: FloatsField
+    module: str | None = None
+    """The name of a researcher's own layers, which `own_modules` checks when they are used."""
 
     def check(self, schema: Schema) -> None:
-        count = parameter_count(layer_shapes(sum(schema.dense_widths)))
+        count = (
+            self.parameters.size if self.module else parameter_count(layer_shapes(sum(schema.dense_widths)))
+        )
         require(self.parameters.shape == (count,), "wrong number of parameters")
 
     def chunk_margins(self, schema: Schema, values: Values) -> Floats:
         from fedfraud_common.predictors import network
 
-        return network.margins(self.parameters, schema.dense(values))
+        return network.margins(self, schema.dense(values))

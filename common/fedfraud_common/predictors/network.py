@@ -1,12 +1,16 @@
 """The CNN's forward pass in torch, as a function of its parameters."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from fedfraud_common import parallel
 from fedfraud_common.arrays import Floats
-from fedfraud_common.predictors.cnn import KERNEL, MAX_LENGTH, POOL, layer_shapes
+from fedfraud_common.predictors import own_modules
+from fedfraud_common.predictors.cnn import KERNEL, MAX_LENGTH, POOL, Cnn, layer_shapes
 from fedfraud_common.tensors import DEVICE, layers_of, one_thread
 
 _SCORING_BATCH = 256  # Larger batches fall out of the processor's cache.
@@ -31,11 +35,19 @@ def logits(layers: list[Tensor], rows: Tensor) -> Tensor:
     return functional.linear(hidden, last, last_bias)
 
 
-def margins(parameters: Floats, dense: Floats) -> Floats:
+def assembled(cnn: Cnn, inputs: int, *, training: bool) -> tuple[list[Tensor], Callable[[Tensor], Tensor]]:
+    """The network's tensors, and the function from rows to logits that reads them."""
+    if cnn.module:
+        module = own_modules.instance(cnn.module, inputs, cnn.parameters).train(training)
+        return list(module.parameters()), module
+    layers = layers_of(cnn.parameters, layer_shapes(inputs), training=training)
+    return layers, partial(logits, layers)
+
+
+def margins(cnn: Cnn, dense: Floats) -> Floats:
     """The log-odds that the two-class softmax gives to fraud."""
+    _, forward = assembled(cnn, dense.shape[1], training=False)
     with one_thread(), torch.inference_mode():
-        layers, rows = layers_of(parameters, layer_shapes(dense.shape[1])), torch.from_numpy(dense).to(DEVICE)
-        both = torch.cat(
-            [logits(layers, rows[batch]) for batch in parallel.chunks(len(rows), _SCORING_BATCH)]
-        )
+        rows = torch.from_numpy(dense).to(DEVICE)
+        both = torch.cat([forward(rows[batch]) for batch in parallel.chunks(len(rows), _SCORING_BATCH)])
         return (both[:, 1] - both[:, 0]).cpu().numpy()

@@ -8,5 +8,11 @@ from fedfraud_server.strategies.averaging import train_by_averaging
 
 
 def train(job: CnnJob, run: Run) -> Trained:
-    parameters = initial_parameters(layer_shapes(sum(run.schema.dense_widths)), job.seed)
-    return train_by_averaging(job, run, Cnn(parameters=parameters))
+    inputs = sum(run.schema.dense_widths)
+    if job.module:
+        from fedfraud_common.predictors import own_modules
+
+        parameters = own_modules.initial_parameters(job.module, inputs, job.seed)
+    else:
+        parameters = initial_parameters(layer_shapes(inputs), job.seed)
+    return train_by_averaging(job, run, Cnn(parameters=parameters, module=job.module))

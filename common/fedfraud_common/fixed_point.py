@@ -10,8 +10,9 @@ _ROOM = 2.0**62
 
 def quantise(values: Array, bits: int, *, terms: int = 1) -> Ints:
     """Round to `bits` binary places, refusing values of which `terms` could overflow a sum."""
-    scaled = np.rint(values.astype(np.float64) * 2.0**bits)
-    largest = np.abs(scaled).max(initial=0)
+    scaled = np.multiply(values, 2.0**bits, dtype=np.float64)
+    np.rint(scaled, out=scaled)
+    largest = np.maximum(scaled.max(initial=0), -scaled.min(initial=0))
     if not largest * terms <= _ROOM:
         raise SiteError(
             Code.OUT_OF_RANGE,

@@ -1,9 +1,13 @@
 """A party's P-256 key, which serves its TLS certificate and signs its masking keys."""
 
+from functools import lru_cache
+
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+
+from fedfraud_common.limits import MAX_SITES
 
 PrivateKey = ec.EllipticCurvePrivateKey
 PEM = serialization.Encoding.PEM
@@ -44,6 +48,7 @@ def sign(key: PrivateKey, statement: bytes) -> str:
     return key.sign(statement, _ECDSA).hex()
 
 
+@lru_cache(MAX_SITES)  # Every simulated site checks the same signatures.
 def is_signed(public: str, statement: bytes, signature: str) -> bool:
     try:
         key = ec.EllipticCurvePublicKey.from_encoded_point(ec.SECP256R1(), bytes.fromhex(public))

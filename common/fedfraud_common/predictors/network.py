@@ -26,7 +26,8 @@ def logits(layers: list[Tensor], rows: Tensor) -> Tensor:
         rows = functional.linear(rows, *layers[:2])
     first, first_bias, second, second_bias, dense, dense_bias, last, last_bias = layers[-8:]
     padded = functional.pad(rows, (1, 1 + -rows.shape[1] % POOL**2))
-    hidden = functional.linear(padded.unfold(1, KERNEL, 1), first, first_bias)[:, None].permute(0, 3, 1, 2)
+    windows = padded.unfold(1, KERNEL, 1).contiguous()
+    hidden = functional.linear(windows, first, first_bias)[:, None].permute(0, 3, 1, 2)
     hidden = functional.max_pool2d(hidden, (1, POOL)).relu()
     filters = second.view(len(second), 1, KERNEL, -1).permute(0, 3, 1, 2)
     hidden = functional.conv2d(hidden, filters, second_bias, padding=(0, 1))

@@ -5,14 +5,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import httpx
 import numpy as np
 import pandas as pd
 from sklearn.model_selection import train_test_split
 
-from fedfraud.cluster import Cluster
+from fedfraud.cluster import Cluster, free_port
 from fedfraud.warm_up import warm_up
 
 XGBOOST_SETTINGS = {
@@ -80,8 +81,9 @@ def timed_command(*arguments):
     )
     started = time.perf_counter()
     printed = subprocess.run(
-        [sys.executable, "-c", script, *map(str, arguments)], check=True, stdout=subprocess.PIPE
+        [sys.executable, "-c", script, *map(str, arguments)], capture_output=True, text=True
     )
+    assert printed.returncode == 0, printed.stderr
     return time.perf_counter() - started, int(printed.stdout.split()[-1]) // 1024
 
 
@@ -92,14 +94,19 @@ def scratch():
 
 
 @contextmanager
-def warm_cluster(paths, proxy_for=lambda address: None):
+def warm_cluster(paths, proxy_for=lambda address: None, edges=None):
     """A coordinator and a site for each data file, connected and idle."""
     warm_up()
     with scratch() as root, Cluster(root) as cluster:
         proxy = proxy_for(cluster.folder.settings.address)
         for number, path in enumerate(paths):
             cluster.add_site(
-                f"site-{number}", path, benefit_report=False, **{"proxy": proxy} if proxy else {}
+                f"site-{number}",
+                path,
+                edges and edges[number],
+                benefit_report=False,
+                proxy=proxy,
+                allow=["local-trees"],
             )
         cluster.start()
         outputs = {name: cluster.output(name) for name in cluster.processes}
@@ -108,3 +115,24 @@ def warm_cluster(paths, proxy_for=lambda address: None):
         ):
             time.sleep(0.2)
         yield cluster
+
+
+@contextmanager
+def listening(command, port):
+    """Run a service on loopback, and yield its URL once it answers."""
+    process = subprocess.Popen([*map(str, command)], stderr=subprocess.DEVNULL)
+    try:
+        while True:
+            assert process.poll() is None, f"{command} has stopped"
+            with suppress(httpx.TransportError):
+                httpx.get(f"http://127.0.0.1:{port}/health")
+                break
+            time.sleep(0.05)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        process.terminate()
+        process.wait()
+
+
+def serving(model):
+    return listening([sys.executable, "-m", "fedfraud", "serve", model, "--port", port := free_port()], port)

@@ -93,6 +93,7 @@ class AveragingJob(Job):
     server_learning_rate: Rate = 0.01
     smoothing: float = Field(0, ge=0, lt=1)
     validate_every: Count | None = None
+    patience: int = Field(0, ge=0)
 
 
 class NeuralJob(AveragingJob):
@@ -114,6 +115,7 @@ class CnnJob(NeuralJob):
         "strategy": "fedavg",
         "legitimate_per_fraud": 0,
         "noise": 0,
+        "patience": 0,
         "smoothing": 0,
     }
 
@@ -126,7 +128,8 @@ class CnnJob(NeuralJob):
     strategy: StrategyName = "fedadam"
     legitimate_per_fraud: float = Field(10, ge=0)
     legitimate_weight: Rate = 6
-    noise: float = Field(1, ge=0)
+    noise: float | None = Field(None, ge=0)
+    patience: int = Field(12, ge=0)
     smoothing: float = Field(0.5, ge=0, lt=1)
     module: Name | None = None
     """Set by `simulate` when it is given a torch module."""
@@ -150,6 +153,7 @@ class AgnnJob(NeuralJob, GraphJob):
         "dropout": 0,
         "weight_decay": 0,
         "smoothing": 0,
+        "patience": 0,
     }
 
     model: Literal["agnn"] = "agnn"
@@ -171,6 +175,8 @@ class AgnnJob(NeuralJob, GraphJob):
     gamma: float = Field(2, ge=0)
     beta: float = Field(0.999, ge=0, lt=1)
     dropout: float = Field(0.2, ge=0, lt=1)
+    smoothing: float = Field(0.9, ge=0, lt=1)
+    patience: int = Field(30, ge=0)
 
     @model_validator(mode="after")
     def _check_classes(self) -> Self:
@@ -216,7 +222,6 @@ class BoostJob(GrownJob):
     depth: Depth = 5
     learning_rate: Share = 0.05
     validation: float = Field(0.1, ge=0, le=0.9)
-    column_share: Share = 0.7
     row_share: Share = 0.8
     small_gradient: float = Field(0.02, ge=0, le=0.25)
     l2: float = Field(5, ge=0)

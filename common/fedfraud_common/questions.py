@@ -7,7 +7,7 @@ site puts into the masked sum.
 
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from fedfraud_common.cells import KEY_BITS
 from fedfraud_common.columns import Kind
@@ -93,6 +93,8 @@ class CountScores(Question):
     predictor: AnyPredictor
     rows: RowSet
     cells: int = Field(ge=2, le=FINE_CELLS)
+    one_in: tuple[PositiveInt, PositiveInt] = (1, 1)
+    """Only a sample of each class is counted: one row in this many."""
 
 
 class SumEffects(Question):

@@ -1,6 +1,7 @@
 """An experiment file, and the runs that it asks for. docs/research.md describes the format."""
 
 import itertools
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -35,11 +36,10 @@ class Run(Record):
 
     @property
     def key(self) -> str:
-        """Changes with the settings and with the data files, so that a stale result is never reused."""
+        """Changes with the settings, the data files and fedfraud's version, so no result is stale."""
         states = (Path(path).stat() for path in (self.data, self.edges) if path)
-        return digest(
-            self.pack(), repr([(state.st_size, state.st_mtime_ns) for state in states]).encode()
-        ).hex()[:20]
+        stamp = (version("fedfraud"), [(state.st_size, state.st_mtime_ns) for state in states])
+        return digest(self.pack(), repr(stamp).encode()).hex()[:20]
 
 
 class Cell(Record):

@@ -1,9 +1,11 @@
 """What a training algorithm is handed, and the one loop that runs its rounds."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
+import numpy as np
 from flwr.serverapp.strategy import Strategy
 
 from fedfraud_common.arrays import Ints
@@ -18,6 +20,8 @@ from fedfraud_server.federation import Federation
 from fedfraud_server.outcome import Round
 from fedfraud_server.preparation import Totals
 from fedfraud_server.progress import Progress
+
+_ROWS_A_CLASS = 40_000
 
 
 class State(Record):
@@ -84,4 +88,13 @@ class Run:
     def validate(self, predictor: AnyPredictor) -> Curve | None:
         if not self.totals.validates:
             return None
-        return Curve.of_counts(self.count_scores(predictor, "validation", COARSE_CELLS))
+        # Comparing rounds needs no more rows than these. The final metrics use them all.
+        legitimate, frauds = (
+            math.ceil(rows / _ROWS_A_CLASS)
+            for rows in (self.totals.validation_legitimate, self.totals.validation_frauds)
+        )
+        question = CountScores(
+            predictor=predictor, rows="validation", cells=COARSE_CELLS, one_in=(legitimate, frauds)
+        )
+        counts = self.federation.sum(question, 2 * COARSE_CELLS).reshape(2, -1)
+        return Curve.of_counts(counts * np.array([[legitimate], [frauds]]))

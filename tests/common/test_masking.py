@@ -23,7 +23,7 @@ def hidden(masks, name, vector, occasion=b"step", cohort=None):
     return np.frombuffer(masks[name].hide(vector, cohort or list(masks), digest(occasion)), WORD)
 
 
-@given(st.integers(2, 6), st.sampled_from([1, 7, 8192, 20_001]), st.integers(0, 2**32))
+@given(st.integers(2, 6), st.sampled_from([1, 7, 32768, 70_001]), st.integers(0, 2**32))
 def test_masks_cancel_in_the_total_and_in_no_part_of_it(sites, length, seed):
     masks = make_masks(sites)
     vectors = np.random.default_rng(seed).integers(-(2**59), 2**59, (sites, length))

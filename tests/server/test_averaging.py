@@ -169,3 +169,20 @@ def test_memory_stays_flat_over_a_thousand_rounds():
     finally:
         tracemalloc.stop()
     assert used[1000] < 800 * 1000, "a round may keep its point of the training curve, and no more"
+
+
+def test_training_stops_once_its_patience_is_spent():
+    metrics = fedfraud.simulate(payments(), "fraud", model="cnn", sites=3, rounds=60, patience=3).metrics
+    assert len(metrics.history) == metrics.kept_round + 3 < 60
+
+
+def test_rounds_are_compared_on_a_sample_of_many_validation_rows(monkeypatch):
+    def validated():
+        settings = {"model": "logistic", "solver": "average", "rounds": 1, "validation": 0.8}
+        return fedfraud.simulate(payments(40_000), "fraud", **settings).metrics
+
+    whole = validated()
+    monkeypatch.setattr("fedfraud_server.run._ROWS_A_CLASS", 5000)
+    sampled = validated()
+    assert sampled.validation == whole.validation
+    assert 0 < abs(sampled.history[0].average_precision - whole.history[0].average_precision) < 0.04

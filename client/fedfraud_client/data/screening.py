@@ -77,15 +77,16 @@ def _words(name: str) -> str:
 def _reason(words: str, kind: Kind, sample: pa.Array) -> str | None:
     if pa.types.is_nested(sample.type) or pa.types.is_binary(sample.type):
         return "neither numbers nor text"
-    text = numbers.trimmed(sample)
-    if len(text) and pc.all(pc.match_substring_regex(text, "^(?:[01yntf]|true|false|yes|no)$")).as_py():
+    has_fractions = pa.types.is_floating(sample.type) and pc.any(pc.less(pc.floor(sample), sample)).as_py()
+    text = None if has_fractions else numbers.trimmed(sample)
+    if text and pc.all(pc.match_substring_regex(text, "^(?:[01yntf]|true|false|yes|no)$")).as_py():
         return None
     for reason, pattern in _PERSONAL_NAMES.items():
         if re.search(pattern, words):
             return reason
     if re.search(_ROW_NUMBER_NAME, words):
         return _IDENTIFIER
-    if kind in (Kind.TIME, Kind.EMPTY):
+    if text is None or kind in (Kind.TIME, Kind.EMPTY):
         return None
     for reason, pattern in _PERSONAL_VALUES.items():
         if pc.mean(pc.match_substring_regex(text, pattern)).as_py() > 0.5:

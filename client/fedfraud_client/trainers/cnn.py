@@ -21,6 +21,7 @@ from fedfraud_common.tensors import DEVICE, one_thread
 
 _BATCHES_ENCODED_AT_ONCE = 64
 _PREFERENCE_FOR_UNUSUAL = 0.7
+_FEW_FRAUDS = 400
 _STEPS_AN_EPOCH = 32
 _BATCH_SIZES = (32, 256)
 """Unless the job says, a small site takes small batches, so that it still takes several steps."""
@@ -34,6 +35,8 @@ class CnnTrainer(AveragingTrainer):
         super().__init__(material)
         self._job = job
         self._rows = material.training + synthetic_frauds(material, job.smote_ratio)
+        # With few frauds, a network learns them by heart unless they are blurred.
+        self._noise = min(1, _FEW_FRAUDS / material.federation_frauds) if job.noise is None else job.noise
         self._order = np.argsort(self._rows.keys)  # The order of the file must not matter.
         self._chances, self._weights = np.ones((2, len(self._rows)), np.float32)
         if job.legitimate_per_fraud:
@@ -87,8 +90,8 @@ class CnnTrainer(AveragingTrainer):
     def _batches(self, chosen: Ints, random: np.random.Generator) -> Iterator[tuple[torch.Tensor, ...]]:
         schema, rows = self.material.schema, self._rows.take(chosen)
         dense = schema.dense(rows.values)
-        if self._job.noise:  # With few frauds, a network learns them by heart unless they are blurred.
-            dense += random.standard_normal(dense.shape, np.float32) * (self._job.noise * schema.is_scaled)
+        if self._noise:
+            dense += random.standard_normal(dense.shape, np.float32) * (self._noise * schema.is_scaled)
         inputs, labels, weights = (
             torch.from_numpy(array).to(DEVICE)
             for array in (dense, rows.labels.astype(np.int64), self._weights[chosen])

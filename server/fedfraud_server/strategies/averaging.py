@@ -96,12 +96,14 @@ class _Averaging:
         is_measured = number % self._validate_every == 0 or number == self._job.rounds
         point = Round.of(number, self._run.validate(smoothed) if is_measured else None)
         is_best = not state.history or _merit(point) >= _merit(state.history[state.best_round - 1])
+        best_round = number if is_best else state.best_round
         return AveragingState(
             history=(*state.history, point),
+            finished=0 < self._job.patience * self._validate_every <= number - best_round,
             latest=latest,
             smoothed=smoothed,
             best=smoothed if is_best else state.best,
-            best_round=number if is_best else state.best_round,
+            best_round=best_round,
             tallies=tallies,
             moments=(adam.m_t["0"], adam.v_t["0"]) if adam and adam.m_t and adam.v_t else (),
         )

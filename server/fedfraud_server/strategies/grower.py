@@ -81,6 +81,14 @@ class _Grove:
         return trees, places
 
 
+def _columns_considered(job: GrownJob, features: int) -> int:
+    """By each boosted tree, or by each node of a forest. A wide table needs a smaller share."""
+    if job.column_share:
+        return math.ceil(features * job.column_share)
+    root = math.sqrt(features)
+    return math.ceil(min(0.7 * features, 4 * root) if isinstance(job, BoostJob) else root)
+
+
 class Grower:
     def __init__(self, job: GrownJob, run: Run) -> None:
         self._job = job
@@ -91,7 +99,7 @@ class Grower:
         shape = (job.l2, job.max_step, job.min_weight) if isinstance(job, BoostJob) else (0, 1, 0)
         l2, max_step, min_weight = map(float, shape)
         self._rules = Rules(l2, max_step, min_weight, job.min_leaf, packing.count_bits, packing.hessian_bits)
-        self._width = math.ceil(features * job.column_share if job.column_share else math.sqrt(features))
+        self._width = _columns_considered(job, features)
         self._boosts = isinstance(job, BoostJob)
         # Subtraction needs a parent and its children to share their columns. A forest's nodes do not.
         self._subtracts = self._boosts or self._width == features

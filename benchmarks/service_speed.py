@@ -1,0 +1,89 @@
+"""`fedfraud serve` beside XGBoost behind FastAPI, one ULB record a request, under load from wrk."""
+
+import json
+import re
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import httpx
+import xgboost
+
+import fedfraud
+from fedfraud.cluster import free_port
+from fedfraud.serving.switching import switch
+from harness import XGBOOST_SETTINGS, listening, scratch, serving, ulb
+
+_UNITS = {"us": 1e-3, "ms": 1, "s": 1e3}
+
+
+def load(url, script, connections, seconds):
+    """Requests a second, the 99th percentile in ms, requests answered, and requests failed."""
+    command = (
+        f"wrk --threads 1 --connections {connections} --duration {seconds}s --latency --script {script} {url}"
+    )
+    printed = subprocess.run(command.split(), check=True, capture_output=True, text=True).stdout
+    rate, answered = (
+        float(re.search(pattern, printed)[1])
+        for pattern in (r"Requests/sec: *([\d.]+)", r"(\d+) requests in")
+    )
+    p99, unit = re.search(r"99% +([\d.]+)(\w+)", printed).groups()
+    failures = re.findall(r"(?:connect|read|write|timeout|responses:) (\d+)", printed)
+    return rate, float(p99) * _UNITS[unit], int(answered), sum(map(int, failures))
+
+
+def measure(name, url, script):
+    latency, throughput = load(url, script, 1, 10), load(url, script, 16, 10)
+    assert latency[3] == throughput[3] == 0
+    print(
+        f"{name}: p99 {latency[1]:.2f} ms alone; {throughput[0]:,.0f} a second over 16 connections",
+        flush=True,
+    )
+    return throughput[0]
+
+
+def main(seconds_with_a_switch=300):
+    train, test = ulb()
+    features = train.drop(columns="Class")
+    with scratch() as folder:
+        bodies = [
+            json.dumps({"records": [record]}) for record in test[features.columns][:500].to_dict("records")
+        ]
+        (script := folder / "load.lua").write_text(
+            f"local bodies, n = {{{', '.join(f'[==[{body}]==]' for body in bodies)}}}, 0\n"
+            "local headers = {['Content-Type'] = 'application/json'}\n"
+            "function request() n = n % #bodies + 1\n"
+            "return wrk.format('POST', '/score', headers, bodies[n]) end\n"
+        )
+        models = {name: folder / f"{name}.fedfraud" for name in ("boost", "cnn")}
+        boost = fedfraud.simulate(train, "Class").model
+        boost.save(models["boost"])
+        fedfraud.simulate(train, "Class", model="cnn", rounds=2).model.save(models["cnn"])
+        trees = len(boost.model.predictor)
+        xgboost.train(XGBOOST_SETTINGS, xgboost.DMatrix(features, train.Class), trees).save_model(
+            folder / "peer.json"
+        )
+
+        peer, port = Path(__file__).with_name("xgboost_service.py"), free_port()
+        with listening([sys.executable, peer, folder / "peer.json", port], port) as url:
+            theirs = measure(f"XGBoost, {trees} trees", url, script)
+        with serving(models["cnn"]) as url:
+            measure("cnn", url, script)
+        with serving(models["boost"]) as url:
+            print(f"  ratio {measure(f'boost, {trees} trees', url, script) / theirs:.2f}", flush=True)
+            served = []
+
+            def order(model):
+                served.append(httpx.get(f"{url}/health").json()["model"])
+                switch(models["boost"], model)
+
+            for third, model in enumerate((models["cnn"], None), 1):
+                threading.Timer(seconds_with_a_switch * third / 3, order, [model]).start()
+            _, _, answered, failed = load(url, script, 16, seconds_with_a_switch)
+            assert served[1] != served[0] == httpx.get(f"{url}/health").json()["model"]
+            print(f"{seconds_with_a_switch} s, to cnn and back: {answered:,} answered, {failed} failed")
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -1,0 +1,41 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from fedfraud_client.folder import SiteSettings
+from fedfraud_common.job import JOBS
+from support import run
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_the_researchers_python_examples_run_and_learn(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run("generate", "cards", "--out", "export")
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "research.md").read_text(), re.DOTALL)
+    assert len(examples) == 3
+    names = {}
+    for example in examples:
+        exec(example, names)
+        assert names["result"].metrics.validation.roc_auc > 0.8
+
+
+def test_every_setting_is_documented():
+    def named(page):
+        return set(re.findall(r"`(\w+)`", (ROOT / "docs" / page).read_text()))
+
+    settings = {key for job in JOBS.values() for key in job.model_fields}
+    assert settings - named("jobs.md") == {"follows_edges", "module"}  # Neither is for a user to set.
+    assert SiteSettings.model_fields.keys() - named("bank.md") == {"format"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.+)", path.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]

@@ -1,4 +1,4 @@
-"""Every model, with its defaults, through every interface, on generated inputs of five shapes.
+"""Every model through every interface, on generated inputs of five shapes.
 
 Names of shapes or models as arguments narrow it down. A command's time includes starting Python.
 """
@@ -11,6 +11,7 @@ import httpx
 import numpy as np
 import pandas as pd
 import pyarrow.parquet
+import tomli_w
 
 import fedfraud
 from fedfraud.generators.call_records import call_records
@@ -29,6 +30,15 @@ CALLS = {"small": (1000, 20_000), "large": (100_000, 5_000_000)}
 GRAPH_MODELS = [name for name, job in JOBS.items() if issubclass(job, GraphJob)]
 COLUMNS = ("simulate", "Python", "gRPC", "score", "Python", "evaluate", "serve, ms")
 SITE_PROCESSES = 3
+BRIEF = {
+    "boost": {"trees": 200},
+    "graph-boost": {"trees": 200},
+    "forest": {"trees": 20},
+    "forest-merge": {"trees": 20, "rounds": 1},
+    "cnn": {"rounds": 5},
+    "agnn": {"rounds": 10},
+}
+"""All else is the default."""
 
 
 def payments(rows, columns=12, merchants=30, sites=None):
@@ -47,19 +57,13 @@ def seconds_of(work):
 
 def time_model(model, folder, data, edges, sites, cluster):
     graph, trained = ["--edges", edges] if edges else [], folder / "run" / "model.fedfraud"
-    job = ["--set", "label=label", "--set", f"model={model}", "--out", folder / "run"]
-    (folder / "job.toml").touch()
+    settings, out = {"label": "label", "model": model, **BRIEF.get(model, {})}, ["--out", folder / "run"]
+    (job := folder / "job.toml").write_text(tomli_w.dumps(settings))
     warm_up(model)
     frame = pd.read_parquet(data)
-    result, in_python = seconds_of(
-        lambda: fedfraud.simulate(frame, "label", model=model, sites=sites, edges=edges)
-    )
-    times = [timed_command("simulate", data, "--sites", sites, *graph, *job)[0], in_python]
-    times.append(
-        timed_command("server", "train", cluster.folder.path, folder / "job.toml", *job)[0]
-        if cluster
-        else None
-    )
+    result, in_python = seconds_of(lambda: fedfraud.simulate(frame, sites=sites, edges=edges, **settings))
+    times = [timed_command("simulate", data, "--sites", sites, "--job", job, *graph, *out)[0], in_python]
+    times.append(timed_command("server", "train", cluster.folder.path, job, *out)[0] if cluster else None)
     times.append(timed_command("score", trained, data, "--out", folder / "scores.parquet", *graph)[0])
     times.append(seconds_of(lambda: result.model.score(frame, edges=edges))[1])
     times.append(timed_command("evaluate", trained, data, *graph)[0])

@@ -162,7 +162,10 @@ def jobs(folder: Folder, as_json: AsJson = False) -> None:
 
     with JobQueue(CoordinatorFolder(folder).path) as queue:
         found = [JobStatus.of(queued) for queued in queue.history()]
-    print(json.dumps([job.model_dump() for job in found], indent=2)) if as_json else show_jobs(found)
+    if as_json:
+        print(json.dumps([job.model_dump() for job in found], indent=2))
+    else:
+        show_jobs(found)
 
 
 @app.command()
@@ -173,7 +176,10 @@ def status(folder: Folder, as_json: AsJson = False) -> None:
     from fedfraud_server.status import status_of
 
     found = status_of(CoordinatorFolder(folder))
-    print(found.model_dump_json(indent=2)) if as_json else show_status(found)
+    if as_json:
+        print(found.model_dump_json(indent=2))
+    else:
+        show_status(found)
 
 
 @app.command()

@@ -70,7 +70,7 @@ def banks(folder: Path) -> Scenario:
             "amount": "amount",
             "alert_rate": 0.01,
         },
-        models={"boost": {}, "cnn": {"rounds": 12, "legitimate_per_fraud": 5}},
+        models={"boost": {}, "cnn": {"rounds": 25, "legitimate_per_fraud": 5}},
     )
 
 

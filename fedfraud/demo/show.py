@@ -61,10 +61,8 @@ def run(model: str | None, out: Path, *, telecom: bool) -> None:
 
 
 def _catches(detector: Detector, scenario: Scenario, job: AnyJob) -> list[str]:
-    scores, schemes = (
-        detector.score(scenario.test.data, edges=scenario.test.edges)["score"].to_numpy(),
-        scenario.schemes,
-    )
+    scores = detector.score(scenario.test.data, edges=scenario.test.edges)["score"].to_numpy()
+    schemes = scenario.schemes
     reviewed = np.argsort(np.argsort(-scores, kind="stable")) < (job.alert_rate or 0) * len(scores)
     groups = [*(schemes == scheme for scheme in np.unique(schemes)[1:]), schemes != ""]
     return [

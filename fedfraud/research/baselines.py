@@ -20,6 +20,7 @@ from fedfraud_common.graph import Graph
 from fedfraud_common.job import AgnnJob, make_job
 from fedfraud_common.metrics import Curve, Metrics
 from fedfraud_common.questions import SplitRows
+from fedfraud_server.outcome import Round
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -47,8 +48,7 @@ def measure(
         return Curve.of_scores(margins[rows.validation], labels[rows.validation])
 
     def merit(margins: Floats) -> float:
-        curve = validated(margins)
-        return (curve.average_precision or 0) + (curve.roc_auc or 0)
+        return Round.of(0, validated(margins)).merit
 
     inputs = encoder.dense(encoder.values(rows.columns))
     best = max(epochs(settings["model"], job, inputs, source.graph(job.id), labels, rows.training), key=merit)

@@ -34,12 +34,11 @@ class Run(Record):
     seed: int
     settings: Settings
 
-    @property
-    def key(self) -> str:
-        """Changes with the settings, the data files and fedfraud's version, so no result is stale."""
+    def result_path(self, out: Path) -> Path:
+        """It changes with the settings, the data and fedfraud's version, so no result is stale."""
         states = (Path(path).stat() for path in (self.data, self.edges) if path)
         stamp = (version("fedfraud"), [(state.st_size, state.st_mtime_ns) for state in states])
-        return digest(self.pack(), repr(stamp).encode()).hex()[:20]
+        return out / "runs" / f"{digest(self.pack(), repr(stamp).encode()).hex()[:20]}.json"
 
 
 class Cell(Record):

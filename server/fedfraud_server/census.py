@@ -88,10 +88,8 @@ def _batches(fresh: Sequence[Ints], subcells: int) -> Iterator[list[int]]:
 
 def _refined(census: Census, opened: Ints, starts: Ints, counts: Ints) -> Census:
     kept = ~np.isin(census.starts, opened, kind="sort")
-    starts, counts = (
-        np.r_[census.starts[kept], starts[counts > 0]],
-        np.r_[census.counts[kept], counts[counts > 0]],
-    )
+    starts = np.r_[census.starts[kept], starts[counts > 0]]
+    counts = np.r_[census.counts[kept], counts[counts > 0]]
     order = np.argsort(starts)
     return Census(starts[order], counts[order])
 

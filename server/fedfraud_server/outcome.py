@@ -26,6 +26,11 @@ class Round(Record):
             return cls(number=number, loss=loss)
         return cls(number=number, average_precision=curve.average_precision, roc_auc=curve.roc_auc, loss=loss)
 
+    @property
+    def merit(self) -> float:
+        """With few frauds, AP and ROC-AUC together are steadier than either."""
+        return (self.average_precision or 0) + (self.roc_auc or 0)
+
     def __str__(self) -> str:
         if self.average_precision is not None:
             return f"average precision {shown(self.average_precision)}, ROC-AUC {shown(self.roc_auc)}"

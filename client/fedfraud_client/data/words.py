@@ -45,10 +45,8 @@ def parse_labels(cells: pa.Array, labelling: Labelling) -> Array:
         return _YES_OR_NO.get(text := plain_text(word), text)
 
     if labelling.names:
-        known, others = (
-            {spelling(name): number for number, name in enumerate(labelling.names)},
-            _UNKNOWN_LABEL,
-        )
+        known = {spelling(name): number for number, name in enumerate(labelling.names)}
+        others = _UNKNOWN_LABEL
         problem = "is not among the job's `classes`"
     elif labelling.positive:
         known, others, problem = {spelling(labelling.positive): 1}, 0, ""

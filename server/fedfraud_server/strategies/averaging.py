@@ -41,17 +41,18 @@ class AveragingState(State):
     """FedAdam's."""
 
 
-def _merit(point: Round) -> float:
-    """With few frauds, AP and ROC-AUC together are steadier than either."""
-    return (point.average_precision or 0) + (point.roc_auc or 0)
-
-
 def _with(predictor: Averaged, parameters: Array) -> Averaged:
     with np.errstate(over="ignore"):
         parameters = parameters.astype(predictor.parameters.dtype)
     if not np.isfinite(parameters).all():
         raise FedfraudError("the global model diverged; lower `learning_rate`")
     return predictor.model_copy(update={"parameters": parameters})
+
+
+def _reply(parameters: Array, request: Message) -> Message:
+    """What Flower's strategies expect of a site."""
+    content = RecordDict({"arrays": ArrayRecord([parameters]), "metrics": MetricRecord({"num-examples": 1})})
+    return Message(content, reply_to=request)
 
 
 class _Averaging:
@@ -73,18 +74,7 @@ class _Averaging:
         arrays = ArrayRecord([latest.parameters.astype(np.float64)])
         messages = list(strategy.configure_train(number, arrays, ConfigRecord(), self._run.federation.grid))
         changes, tally = self._ask(state, messages)
-        replies = [
-            Message(
-                RecordDict(
-                    {
-                        "arrays": ArrayRecord([latest.parameters + change]),
-                        "metrics": MetricRecord({"num-examples": 1}),
-                    }
-                ),
-                reply_to=message,
-            )
-            for change, message in zip(changes, messages, strict=False)
-        ]
+        replies = [_reply(latest.parameters + change, messages[n]) for n, change in enumerate(changes)]
         aggregate, _ = strategy.aggregate_train(number, replies)
         latest = _with(latest, (aggregate or arrays).to_numpy_ndarrays()[0])
         tallies = np.vstack([state.tallies, tally])
@@ -95,7 +85,7 @@ class _Averaging:
         smoothed = _with(latest, memory * state.smoothed.parameters + (1 - memory) * latest.parameters)
         is_measured = number % self._validate_every == 0 or number == self._job.rounds
         point = Round.of(number, self._run.validate(smoothed) if is_measured else None)
-        is_best = not state.history or _merit(point) >= _merit(state.history[state.best_round - 1])
+        is_best = not state.history or point.merit >= state.history[state.best_round - 1].merit
         best_round = number if is_best else state.best_round
         return AveragingState(
             history=(*state.history, point),
@@ -129,9 +119,8 @@ class _Averaging:
             updates = federation.gather(question, LocalUpdate, cohort)
             if wrong := [name for name, update in updates.items() if update.change.shape != (size,)]:
                 raise RefusedError(dict.fromkeys(wrong, "sent an update of the wrong shape"))
-            return [update.change.astype(np.float64) for update in updates.values()], np.zeros(
-                state.tallies.shape[1]
-            )
+            changes = [update.change.astype(np.float64) for update in updates.values()]
+            return changes, np.zeros(state.tallies.shape[1])
         total = federation.sum(question, 1 + size + state.tallies.shape[1], cohort)
         weight, change = np.split(fixed_point.restore(total[: 1 + size], UPDATE_BITS), [1])
         return [change / (weight[0] or 1)], fixed_point.restore(total[1 + size :], TALLY_BITS)

@@ -167,10 +167,8 @@ class Grower:
         words = self._federation.sum(question, int(starts[-1]))
         if level.parents:
             words = np.concatenate([words, np.concatenate(level.parents[batch]) - words])
-            nodes, columns = (
-                np.concatenate([nodes, level.siblings[batch]]),
-                np.concatenate([columns, columns]),
-            )
+            nodes = np.concatenate([nodes, level.siblings[batch]])
+            columns = np.concatenate([columns, columns])
             starts = histograms.offsets(self._widths, columns)
         ends = starts[:: self._width].tolist()
         kept = [words[start:stop] for start, stop in pairwise(ends)] if self._subtracts else []

@@ -100,10 +100,8 @@ class TreeMerge(MergeStrategy):
                     best(int(trees.left[node]) + side, half, depth + 1)
                     for side, half in enumerate(halves(region, feature, right_bins))
                 )
-                subtree, figures = (
-                    split_or_leaf(feature, right_bins, left, right),
-                    left_figures + right_figures,
-                )
+                subtree = split_or_leaf(feature, right_bins, left, right)
+                figures = left_figures + right_figures
             rows, error, donor = figures[0], figures[1], int(figures[2:].argmin())
             if rows >= MIN_ROWS and figures[2 + donor] < error - _LEAST_GAIN:
                 graft = restricted(donors[donor], region)

@@ -71,10 +71,8 @@ def _countries(random: np.random.Generator, abroad: Array) -> Array:
 
 
 def _honest(random: np.random.Generator, rows: int, cards: int) -> dict[str, Array]:
-    card, category = (
-        random.integers(cards, size=rows),
-        random.choice(len(_CATEGORIES), rows, p=_CATEGORY_SHARES),
-    )
+    card = random.integers(cards, size=rows)
+    category = random.choice(len(_CATEGORIES), rows, p=_CATEGORY_SHARES)
     in_person = random.choice(["chip", "contactless", "stripe"], rows, p=(0.5, 0.45, 0.05))
     return {
         "card": card,

@@ -35,11 +35,8 @@ def plan_routes(bounds: Ints, feature: Ints, left: Ints, right_bins: NDArray[np.
     nodes, trees = len(feature), len(bounds) - 1
     depth, depths, sweepable = np.zeros(nodes, np.int64), np.zeros(trees, np.int64), np.ones(trees, np.bool_)
     features, lefts = np.zeros(nodes, np.uint32), np.zeros(nodes, np.uint32)
-    masks, first_bin, bin_count = (
-        np.zeros_like(right_bins),
-        np.zeros(nodes, np.uint8),
-        np.zeros(nodes, np.uint8),
-    )
+    masks = np.zeros_like(right_bins)
+    first_bin, bin_count = np.zeros(nodes, np.uint8), np.zeros(nodes, np.uint8)
     for tree in range(trees):
         size = bounds[tree + 1] - bounds[tree]
         for node in range(bounds[tree], bounds[tree + 1]):

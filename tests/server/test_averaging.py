@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from flwr.serverapp.strategy import FedAvgM
 from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import fedfraud
 from fedfraud_client.data.source import open_table
@@ -186,3 +187,10 @@ def test_rounds_are_compared_on_a_sample_of_many_validation_rows(monkeypatch):
     sampled = validated()
     assert sampled.validation == whole.validation
     assert 0 < abs(sampled.history[0].average_precision - whole.history[0].average_precision) < 0.04
+
+
+def test_logistic_leaves_the_callers_blas_threads_as_they_were():
+    with threadpool_limits(2, "blas"):
+        before = threadpool_info()
+        fedfraud.simulate(payments(), "fraud", model="logistic")
+        assert threadpool_info()[: len(before)] == before

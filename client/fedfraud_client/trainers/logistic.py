@@ -8,7 +8,7 @@ from fedfraud_client.rows import Material
 from fedfraud_client.smote import synthetic_frauds
 from fedfraud_client.trainers.averaging import AveragingTrainer, LocalResult
 from fedfraud_client.trainers.base import Answer
-from fedfraud_common import fixed_point, parallel
+from fedfraud_common import blas, fixed_point, parallel
 from fedfraud_common.arrays import Array, Doubles, Floats, Ints
 from fedfraud_common.job import LogisticJob
 from fedfraud_common.metrics import sigmoid
@@ -52,11 +52,11 @@ class LogisticTrainer(AveragingTrainer):
             residuals = sigmoid(model.dense_margins(dense)) - labels
             yield np.r_[residuals @ dense, residuals.sum()]
 
+    @blas.one_thread()
     def answer(self, question: Question) -> Answer:
         if not isinstance(question, NewtonTerms):
             return super().answer(question)
         model, size = Logistic(parameters=question.coefficients), len(question.coefficients)
-
         self.material.require_fit(model)
 
         def add_up(first: int) -> Ints:

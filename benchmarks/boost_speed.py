@@ -23,7 +23,7 @@ from fedfraud.cluster import free_port
 from fedfraud_common.job import make_job
 from harness import OUR_SETTINGS, enlarged, peak_megabytes, scratch, ulb, warm_cluster
 
-SITES = 4
+SITES, REPEATS = 4, 3
 PARTY = [sys.executable, str(Path(__file__).with_name("xgboost_party.py"))]
 
 
@@ -105,21 +105,22 @@ def main():
     if interfaces != {"lo"}:
         sys.exit(__doc__)
     train, test = ulb()
-    for times, repeats in ((1, 3), (10, 1)):
+    for times in (1, 10):
         with scratch() as folder:
             table, paths = enlarged(train, times), [folder / f"{site}.parquet" for site in range(SITES)]
             for site, path in enumerate(paths):
                 table[site::SITES].to_parquet(path, index=False)
             with warm_cluster(paths) as cluster:
-                ours = [time_ours(cluster, test) for _ in range(repeats)]
+                ours = [time_ours(cluster, test) for _ in range(REPEATS)]
                 peaks = [peak_megabytes(process.pid) for process in cluster.processes.values()]
-            theirs = [time_xgboost(paths, test) for _ in range(repeats)]
+            theirs = [time_xgboost(paths, test) for _ in range(REPEATS)]
             our_seconds, their_seconds = (np.median([run[0] for run in runs]) for runs in (ours, theirs))
             print(f"{len(table):,} rows")
             print(f"  fedfraud {our_seconds:.2f} s, AP {ours[0][1]:.3f}; {ours[0][2]}")
             print(f"  peak MB: coordinator {peaks[0]}, largest site {max(peaks[1:])}")
             print(f"  XGBoost  {their_seconds:.2f} s, AP {theirs[0][1]:.3f}")
             print(f"  ratio {their_seconds / our_seconds:.2f}")
+            print(f"  our processes' first job: {ours[0][0]:.2f} s, ratio {their_seconds / ours[0][0]:.2f}")
             if times == 1:
                 with warm_cluster(paths, slow_proxy) as cluster:
                     print(

@@ -99,13 +99,13 @@ class Workspace:
     def _count_scores(self, trainer: Trainer, question: CountScores) -> Ints:
         rows = trainer.material.rows(question.rows)
         trainer.material.require_fit(question.predictor)
-        chosen = np.flatnonzero(
-            row_keys.mix(rows.keys, 0) % np.array(question.one_in, np.uint64)[rows.labels] == 0
+        chosen, labels = None, rows.labels
+        if max(question.one_in) > 1:
+            chosen = np.flatnonzero(row_keys.uniform(rows.keys) * np.take(question.one_in, labels) < 1)
+            labels = labels[chosen]
+        counts = count_scores(
+            trainer.margins(question.predictor, question.rows, chosen), labels, question.cells
         )
-        margins = trainer.margins(
-            question.predictor, question.rows, chosen if len(chosen) < len(rows) else None
-        )
-        counts = count_scores(margins, rows.labels[chosen], question.cells)
         if question.cells == FINE_CELLS:
             own = Curve.of_counts(counts)
             self._log.info(

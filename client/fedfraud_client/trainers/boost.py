@@ -11,7 +11,9 @@ from fedfraud_common.arrays import Doubles, Ints
 from fedfraud_common.histograms import base_margin
 from fedfraud_common.job import BoostJob
 from fedfraud_common.metrics import COARSE_CELLS, count_scores
-from fedfraud_common.questions import AddTrees, CountBoostedScores, Fact, Question
+from fedfraud_common.predictors.base import Predictor
+from fedfraud_common.predictors.trees import Trees
+from fedfraud_common.questions import AddTrees, CountBoostedScores, Fact, Question, RowSet
 
 _CHUNK_ROWS = 131072
 
@@ -21,10 +23,10 @@ class BoostTrainer(GrownTrainer):
         super().__init__(job, material)
         self._job = job
         self._validation_bins = material.schema.bins(material.validation.values)
-        base = base_margin(material.federation_frauds, material.federation_rows)
-        self._margins = np.full(len(self.labels), base)
-        self._validation_margins = np.full(len(material.validation), base)
-        self._trees = 0
+        self._base = base_margin(material.federation_frauds, material.federation_rows)
+        self._margins = np.full(len(self.labels), self._base)
+        self._validation_margins = np.full(len(material.validation), self._base)
+        self._added: list[Trees] = []
         self._sample: Sample | None = None
 
     def learn(self, fact: Fact) -> None:
@@ -34,7 +36,7 @@ class BoostTrainer(GrownTrainer):
         for margins, bins in ((self._margins, self.bins), (self._validation_margins, self._validation_bins)):
             work = [(margins[rows], bins, rows.start) for rows in parallel.chunks(len(margins), _CHUNK_ROWS)]
             parallel.each(lambda piece: fact.trees.add_to(*piece), work)
-        self._trees += len(fact.trees)
+        self._added.append(fact.trees)
         self._sample = None
         return None
 
@@ -43,13 +45,22 @@ class BoostTrainer(GrownTrainer):
             return count_scores(self._validation_margins, self.material.validation.labels, COARSE_CELLS)
         return super().answer(question)
 
+    def margins(self, predictor: Predictor, rows: RowSet, chosen: Ints | None = None) -> Doubles:
+        """Those of the whole ensemble are known already."""
+        if rows == "training" and chosen is None and self._added:
+            ensemble = Trees.join(self._added, base=self._base)
+            if ensemble.pack() == predictor.pack():
+                return self._margins[: len(self.material.training)]
+        return super().margins(predictor, rows, chosen)
+
     def sample(self, sampled: bool) -> tuple[Sample, Doubles]:
         if self._sample is None:
             self._sample = self._draw(self._job.small_gradient if sampled else 0.0)
         return self._sample, np.array([self._job.row_share]) if sampled else EVERY_ROW
 
     def _draw(self, small: float) -> Sample:
-        salt, bits = -2 - self._trees, self.packing.hessian_bits  # Salts from 0 up are the trees' own.
+        salt = -2 - sum(map(len, self._added))  # Salts from 0 up are the trees' own.
+        bits = self.packing.hessian_bits
 
         def draw(rows: slice) -> Ints:
             kept, *terms = sample_gradients(

@@ -95,14 +95,15 @@ class Connection:
 
     def _watch(self) -> None:
         """Keep the heartbeat, and dial again after `client trust`, so that the coordinator hears of it."""
-        awaited_trust = False
+        announced = self._site.roster_stamp()
         with Heartbeat(self._site.path) as heartbeat:
             while not self._stopping.wait(_WATCH_SECONDS):
                 with suppress(OSError):
                     heartbeat.beat() if self._connected else heartbeat.stop()
-                awaits_trust = self._site.awaits_trust()
-                if awaited_trust and not awaits_trust and self._gate.is_idle and self._stream:
+                stamp = self._site.roster_stamp()
+                announced = announced or stamp  # The coordinator knows of the first pinning.
+                if stamp != announced and self._gate.is_idle and self._stream:
+                    announced = stamp
                     self._stream.cancel()
-                awaited_trust = awaits_trust
         if self._stream:
             self._stream.cancel()

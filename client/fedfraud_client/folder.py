@@ -152,8 +152,9 @@ class SiteFolder:
                 f"If that is right, run `fedfraud client trust {self.path}`",
             )
 
-    def awaits_trust(self) -> bool:
-        return (self.path / PROPOSED_ROSTER).exists()
+    def roster_stamp(self) -> int | None:
+        """It changes whenever another roster is pinned."""
+        return (self.path / ROSTER).stat().st_mtime_ns if (self.path / ROSTER).exists() else None
 
     def proposed_changes(self) -> list[str]:
         proposed, pinned = self.roster(PROPOSED_ROSTER), self.roster()

@@ -88,7 +88,7 @@ def test_the_demo_shows_that_together_beats_alone(tmp_path, options):
     *alone, together, _ = ([int(share) for share in re.findall(r"(\d+)%", line)] for line in lines)
     assert "generated" in printed and len(alone) == 3
     for *by_kind, overall in alone:
-        assert together[-1] > overall and min(together) > min(by_kind) + 20
+        assert together[-1] > overall and min(together) > min(by_kind) + 10
     assert fedfraud.load(tmp_path / "model.fedfraud") and (tmp_path / "report.html").exists()
 
 

@@ -77,8 +77,9 @@ def _words(name: str) -> str:
 def _reason(words: str, kind: Kind, sample: pa.Array) -> str | None:
     if pa.types.is_nested(sample.type) or pa.types.is_binary(sample.type):
         return "neither numbers nor text"
-    has_fractions = pa.types.is_floating(sample.type) and pc.any(pc.less(pc.floor(sample), sample)).as_py()
-    text = None if has_fractions else numbers.trimmed(sample)
+    # Spelling numbers out is slow, and only its name can count against a column of nothing but fractions.
+    fractions = pa.types.is_floating(sample.type) and pc.all(pc.less(pc.floor(sample), sample)).as_py()
+    text = None if fractions and not re.search(_ID_NAME, words) else numbers.trimmed(sample)
     if text and pc.all(pc.match_substring_regex(text, "^(?:[01yntf]|true|false|yes|no)$")).as_py():
         return None
     for reason, pattern in _PERSONAL_NAMES.items():

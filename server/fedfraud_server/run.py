@@ -81,9 +81,13 @@ class Run:
     def judging_rows(self) -> RowSet:
         return "validation" if self.totals.validates else "training"
 
-    def count_scores(self, predictor: AnyPredictor, rows: RowSet, cells: int) -> Ints:
-        question = CountScores(predictor=predictor, rows=rows, cells=cells)
-        return self.federation.sum(question, 2 * cells).reshape(2, cells)
+    def count_scores(
+        self, predictor: AnyPredictor, rows: RowSet, cells: int, one_in: tuple[int, int] = (1, 1)
+    ) -> Ints:
+        """Counts of a sample are scaled up to stand for all rows."""
+        question = CountScores(predictor=predictor, rows=rows, cells=cells, one_in=one_in)
+        counts: Ints = self.federation.sum(question, 2 * cells).reshape(2, cells) * np.array(one_in)[:, None]
+        return counts
 
     def validate(self, predictor: AnyPredictor) -> Curve | None:
         if not self.totals.validates:
@@ -93,8 +97,4 @@ class Run:
             math.ceil(rows / _ROWS_A_CLASS)
             for rows in (self.totals.validation_legitimate, self.totals.validation_frauds)
         )
-        question = CountScores(
-            predictor=predictor, rows="validation", cells=COARSE_CELLS, one_in=(legitimate, frauds)
-        )
-        counts = self.federation.sum(question, 2 * COARSE_CELLS).reshape(2, -1)
-        return Curve.of_counts(counts * np.array([[legitimate], [frauds]]))
+        return Curve.of_counts(self.count_scores(predictor, "validation", COARSE_CELLS, (legitimate, frauds)))

@@ -42,6 +42,14 @@ def require_folder(path: Path) -> None:
 
 
 @contextmanager
+def in_turn(path: Path) -> Iterator[None]:
+    """Wait until no other thread or process is in a block that names this file."""
+    with path.open("a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+@contextmanager
 def locked(path: Path, problem: str) -> Iterator[None]:
     """Hold a lock that ends with this process, however that ends."""
     with path.open("a") as file:

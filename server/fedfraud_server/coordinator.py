@@ -2,8 +2,8 @@
 
 import logging
 import sqlite3
-import threading
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
@@ -45,10 +45,15 @@ class Coordinator:
 
     def serve(self) -> None:
         """Until stopped. A job that is cut off goes on from its checkpoint at the next start."""
-        with JobQueue(self._folder.path) as queue, queue.serving(), self._grid:
+        with (
+            JobQueue(self._folder.path) as queue,
+            queue.serving(),
+            self._grid,
+            ThreadPoolExecutor(1, "fedfraud-watcher") as beside,
+        ):
             log.info("Listening on %s", self._folder.settings.listen)
-            watcher = threading.Thread(target=self._watch, name="fedfraud-watcher")
-            watcher.start()
+            watcher = beside.submit(self._watch)
+            watcher.add_done_callback(self._end)
             try:
                 while not self._stopping:
                     with suppress(InterruptedJobError):
@@ -57,12 +62,15 @@ class Coordinator:
                         else:
                             self._greet(queue)
                             time.sleep(_POLL_SECONDS)
-            except sqlite3.Error as error:
-                raise FedfraudError(f"cannot keep the job queue in {self._folder.path}: {error}") from error
             finally:
                 self.stop()
-                watcher.join()
+            watcher.result()
         log.info("Stopped")
+
+    def _end(self, _watcher: Future[None]) -> None:
+        """However the watcher ends, the coordinator must: without it a revoked site would stay."""
+        self.stop()
+        self._grid.interrupt()
 
     def _watch(self) -> None:
         """Beside the job: drop revoked sites, note who is here, and interrupt a job that must not go on."""
@@ -82,7 +90,6 @@ class Coordinator:
                     log.error("Cannot use the coordinator's folder: %s", error)
                     time.sleep(2)
                 time.sleep(_WATCH_SECONDS)
-        self._grid.interrupt()
 
     def _greet(self, queue: JobQueue) -> None:
         """Show the roster to each site that has not seen it, so that it can be trusted before a job."""

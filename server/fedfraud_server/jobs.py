@@ -23,7 +23,8 @@ from fedfraud_common.masking import digest
 from fedfraud_common.roster import Roster
 from fedfraud_server.progress import Event
 
-_DATABASE, _LOCK, _RESULTS = "jobs.sqlite", "running.lock", "jobs"
+_DATABASE, _RESULTS = "jobs.sqlite", "jobs"
+_OPENING_LOCK, _RUNNING_LOCK = "opening.lock", "running.lock"
 _FORMAT_VERSION = 1
 _PRESENCE_SECONDS = 5
 _TABLES = f"""
@@ -70,23 +71,43 @@ def new_job_id() -> str:
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
 
 
+def _open(path: Path) -> sqlite3.Connection:
+    database = sqlite3.connect(path, timeout=30, isolation_level=None)
+    (version,) = database.execute("PRAGMA user_version").fetchone()
+    if version > _FORMAT_VERSION:
+        raise FedfraudError(f"{path} was written by a newer fedfraud; upgrade this one")
+    if not version:
+        database.executescript(_TABLES)
+    database.execute("PRAGMA synchronous = NORMAL")
+    return database
+
+
 class JobQueue:
+    """As a context manager, it turns SQLite's errors into messages."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._present: tuple[Sequence[str], float] | None = None
-        self._database = sqlite3.connect(folder / _DATABASE, timeout=30, isolation_level=None)
-        (version,) = self._database.execute("PRAGMA user_version").fetchone()
-        if version > _FORMAT_VERSION:
-            raise FedfraudError(f"{folder / _DATABASE} was written by a newer fedfraud; upgrade this one")
-        if not version:
-            self._database.executescript(_TABLES)
-        self._database.execute("PRAGMA synchronous = NORMAL")
+        try:
+            # SQLite refuses at once, whatever the timeout, one of two connections that both turn WAL on.
+            with files.in_turn(folder / _OPENING_LOCK):
+                self._database = _open(folder / _DATABASE)
+        except sqlite3.Error as error:
+            raise self._unusable(error) from error
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        self.close()
+        if isinstance(error, sqlite3.Error):
+            raise self._unusable(error) from error
+
+    def close(self) -> None:
         self._database.close()
+
+    def _unusable(self, error: sqlite3.Error) -> FedfraudError:
+        return FedfraudError(f"cannot keep the job queue in {self._folder / _DATABASE}: {error}")
 
     def results(self, job_id: str) -> Path:
         return self._folder / _RESULTS / job_id
@@ -174,8 +195,10 @@ class JobQueue:
     @contextmanager
     def serving(self) -> Iterator[None]:
         """Be the one coordinator of this folder."""
-        with files.locked(self._folder / _LOCK, f"a coordinator is already running in {self._folder}"):
+        with files.locked(
+            self._folder / _RUNNING_LOCK, f"a coordinator is already running in {self._folder}"
+        ):
             yield
 
     def is_served(self) -> bool:
-        return files.is_locked(self._folder / _LOCK)
+        return files.is_locked(self._folder / _RUNNING_LOCK)

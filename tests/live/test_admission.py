@@ -5,6 +5,7 @@ import socket
 import threading
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from unittest import mock
 
 import grpc
 import pytest
@@ -19,6 +20,7 @@ from fedfraud_client.dialling import Route
 from fedfraud_client.gate import Gate
 from fedfraud_common import flower, identity, transport
 from fedfraud_common.errors import FedfraudError
+from fedfraud_common.heartbeat import Heartbeat
 from fedfraud_common.job import make_job
 from fedfraud_server.authority import Authority
 from fedfraud_server.coordinator import Coordinator
@@ -162,6 +164,13 @@ def test_a_site_that_cannot_connect_says_why_and_joins_under_a_name_added_later(
         cluster.folder.renew_own(["localhost"])
         with coordinating(cluster):
             eventually(lambda: present(cluster) == ["a"])
+
+
+def test_a_coordinator_that_cannot_watch_its_members_stops(tmp_path):
+    cluster = Cluster(tmp_path)
+    with mock.patch.object(Heartbeat, "beat", side_effect=MemoryError), pytest.raises(MemoryError):
+        Coordinator(cluster.folder).serve()
+    assert not status_of(cluster.folder).running
 
 
 def test_another_protocol_version_is_refused_naming_both(cluster, monkeypatch):

@@ -164,7 +164,7 @@ def test_when_every_site_dies_the_job_ends_at_its_deadline_with_a_checkpoint(clu
 
 def test_sigterm_a_backup_and_a_restore_lose_nothing(cluster, undisturbed):
     job_id = under_way(cluster)
-    cluster.queue.__exit__()
+    cluster.queue.close()
     for name in (COORDINATOR, "b"):
         cluster.processes[name].terminate()
         assert cluster.processes[name].wait(20) == 0

@@ -10,6 +10,10 @@ from fedfraud_common.arrays import Floats
 from fedfraud_common.predictors.layers import Shapes, split_layers
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+if DEVICE.type == "cuda":
+    # By default cuDNN rounds a convolution's inputs to 10 bits, and may add in a different order each time.
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.deterministic = True
 
 _CALLERS_THREADS = torch.get_num_threads()
 _state = threading.local()

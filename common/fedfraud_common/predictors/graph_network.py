@@ -22,7 +22,22 @@ from fedfraud_common.tensors import DEVICE, layers_of, one_thread
 
 warnings.filterwarnings("ignore", "Sparse (CSR tensor support is in beta|invariant checks)", UserWarning)
 
-_ADD_MESSAGES = SimpleConv(aggr="sum")
+
+class _OrderedSum(SimpleConv):  # type: ignore[misc]
+    """Adds each node's messages in a fixed order, which a sparse product on CUDA does not."""
+
+    def message_and_aggregate(self, adj_t: Tensor, x: tuple[Tensor, Tensor]) -> Tensor:
+        return functional.embedding_bag(
+            adj_t.col_indices(),
+            x[0],
+            adj_t.crow_indices(),
+            mode="sum",
+            per_sample_weights=adj_t.values(),
+            include_last_offset=True,
+        )
+
+
+_ADD_MESSAGES = _OrderedSum()
 
 
 @dataclass(frozen=True)
@@ -40,7 +55,7 @@ class _NeighbourSum(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, features: Tensor, matrix: Callable[[bool], Tensor]) -> Tensor:
         context.matrix = matrix
-        total: Tensor = _ADD_MESSAGES(features, matrix(False))
+        total: Tensor = _ADD_MESSAGES(features.detach(), matrix(False))
         return total
 
     @staticmethod
@@ -53,12 +68,9 @@ def _aggregate(features: Tensor, graph: Graph, sampled: Sampled, with_own: bool)
     weights = np.reciprocal(np.maximum(sampled.counts + with_own, 1), dtype=np.float32)
 
     def matrix(transposed: bool) -> Tensor:
-        rows, columns, entries = map(
-            torch.from_numpy, mean_matrix(graph.starts, graph.neighbours, sampled, weights, transposed)
-        )
-        return torch.sparse_csr_tensor(rows, columns, entries, (graph.nodes,) * 2, check_invariants=False).to(
-            DEVICE
-        )
+        arrays = mean_matrix(graph.starts, graph.neighbours, sampled, weights, transposed)
+        rows, columns, entries = (torch.from_numpy(array).to(DEVICE) for array in arrays)
+        return torch.sparse_csr_tensor(rows, columns, entries, (graph.nodes,) * 2, check_invariants=False)
 
     mean: Tensor = _NeighbourSum.apply(features, matrix)  # type: ignore[no-untyped-call]
     return mean.addcmul(features, torch.from_numpy(weights).to(DEVICE)[:, None]) if with_own else mean

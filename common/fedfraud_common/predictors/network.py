@@ -13,7 +13,7 @@ from fedfraud_common.predictors import own_modules
 from fedfraud_common.predictors.cnn import KERNEL, MAX_LENGTH, POOL, Cnn, layer_shapes
 from fedfraud_common.tensors import DEVICE, layers_of, one_thread
 
-_SCORING_BATCH = 256  # Larger batches fall out of the processor's cache.
+_SCORING_BATCH = 256 if DEVICE.type == "cpu" else 8192  # More rows fall out of a processor's cache.
 
 
 def logits(layers: list[Tensor], rows: Tensor) -> Tensor:

@@ -34,7 +34,7 @@ def _built(name: str, inputs: int, seed: int) -> nn.Module:
             "this model's layers are a researcher's own; open it with fedfraud.load(path, module=...)"
         )
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)
         module = _BUILDERS[name](inputs).eval()
     if list(module.buffers()):
         raise FedfraudError("`module` has buffers, which are not averaged; use LayerNorm for BatchNorm")

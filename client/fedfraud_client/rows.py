@@ -2,10 +2,12 @@
 
 import logging
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from fedfraud_common.arrays import Array, Floats, Hashes, Ints
+from fedfraud_common import row_keys
+from fedfraud_common.arrays import Array, Doubles, Floats, Hashes, Ints
 from fedfraud_common.graph import Graph
 from fedfraud_common.masking import digest
 from fedfraud_common.predictors.base import Predictor
@@ -24,6 +26,11 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @cached_property
+    def draws(self) -> Doubles:
+        """For sampling: a number below 1 for each row, apart from its copies' and from the split's."""
+        return row_keys.uniform(row_keys.mix(row_keys.distinct_keys(self.keys), 1))
 
     def take(self, chosen: Array | slice) -> "Rows":
         return Rows([feature[chosen] for feature in self.values], self.labels[chosen], self.keys[chosen])

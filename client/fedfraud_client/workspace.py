@@ -13,7 +13,7 @@ from fedfraud_client.site import Preparation, Records
 from fedfraud_client.trainers import trainer_for
 from fedfraud_client.trainers.base import Answer, Trainer
 from fedfraud_client.units import warn_of_other_units
-from fedfraud_common import fixed_point, parallel, row_keys
+from fedfraud_common import fixed_point, parallel
 from fedfraud_common.arrays import Floats, Ints
 from fedfraud_common.effects import column_effects
 from fedfraud_common.job import AnyJob
@@ -23,6 +23,7 @@ from fedfraud_common.questions import (
     CountBins,
     CountCells,
     CountEdges,
+    CountHolders,
     CountRows,
     CountScores,
     Fact,
@@ -82,6 +83,8 @@ class Workspace:
         match self._stage, question:
             case LabelledColumns() as columns, CountRows():
                 return columns.count_rows()
+            case LabelledColumns() as columns, CountHolders():
+                return np.array([columns.training.any(), columns.validation.any()], np.int64)
             case LabelledColumns() as columns, CountCells():
                 return columns.count_cells(question)
             case LabelledColumns() as columns, CountEdges():
@@ -101,7 +104,7 @@ class Workspace:
         trainer.material.require_fit(question.predictor)
         chosen, labels = None, rows.labels
         if max(question.one_in) > 1:
-            chosen = np.flatnonzero(row_keys.uniform(rows.keys) * np.take(question.one_in, labels) < 1)
+            chosen = np.flatnonzero(rows.draws * np.take(question.one_in, labels) < 1)
             labels = labels[chosen]
         counts = count_scores(
             trainer.margins(question.predictor, question.rows, chosen), labels, question.cells
@@ -133,7 +136,8 @@ def _count_bins(material: Material) -> Ints:
 def _sum_effects(material: Material, question: SumEffects) -> Ints:
     material.require_fit(question.predictor)
     rows = material.rows(question.rows)
-    frauds = rows.take((rows.labels == 1) & (row_keys.uniform(rows.keys) < question.share))
-    effects = column_effects(material.schema, question.predictor, frauds.values)
+    frauds = rows.take(rows.labels == 1)
+    sample = frauds.take(frauds.draws < question.share)
+    effects = column_effects(material.schema, question.predictor, sample.values)
     total: Ints = fixed_point.quantise(effects, TALLY_BITS, terms=2 * material.federation_rows).sum(axis=1)
     return total

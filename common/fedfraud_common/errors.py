@@ -43,6 +43,7 @@ class Code(IntEnum):
 
     DIVERGED = 50
     OUT_OF_RANGE = 51
+    TOO_SLOW = 52
 
 
 EXPLANATIONS = {
@@ -78,6 +79,7 @@ EXPLANATIONS = {
     "local-trees` or `allow` in its site.toml; the models `forest` and `tree` need no such permission",
     Code.DIVERGED: "reports that its local training diverged; lower `learning_rate`",
     Code.OUT_OF_RANGE: "has values too large for a fixed-point sum",
+    Code.TOO_SLOW: "could not finish a round within the job's `deadline`",
 }
 
 

@@ -38,6 +38,10 @@ Bins = Annotated[int, Field(ge=4, le=256)]
 Depth = Annotated[int, Field(ge=1, le=MAX_DEPTH // 2)]
 TreeCount = Annotated[int, Field(ge=1, le=MAX_TREES)]
 SmoteRatio = Annotated[float, Field(ge=0, le=1)]
+ValidationShare = Annotated[
+    float, Field(ge=0, le=0.9), AfterValidator(lambda share: share and max(round(share, 2), 0.01))
+]
+"""In whole percents. Two shares that set all but one row aside alike would show that row."""
 
 
 class Job(Record):
@@ -58,7 +62,7 @@ class Job(Record):
 
     preset: Literal["default", "paper"] = "default"
     seed: int = Field(0, ge=0, lt=2**32)
-    validation: float = Field(0.15, ge=0, le=0.9)
+    validation: ValidationShare = 0.15
     label_delay: float = Field(0, ge=0)
     alert_rate: Share | None = None
     alert_rule: Literal["best-f1", "majority"] = "best-f1"
@@ -221,7 +225,7 @@ class BoostJob(GrownJob):
     trees: TreeCount = 1000
     depth: Depth = 5
     learning_rate: Share = 0.05
-    validation: float = Field(0.1, ge=0, le=0.9)
+    validation: ValidationShare = 0.1
     row_share: Share = 0.8
     small_gradient: float = Field(0.02, ge=0, le=0.25)
     l2: float = Field(5, ge=0)

@@ -5,13 +5,14 @@ site that was restarted needs only to hear the facts again. Each question's docs
 site puts into the masked sum.
 """
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, model_validator
 
 from fedfraud_common.cells import KEY_BITS
 from fedfraud_common.columns import Kind
-from fedfraud_common.limits import MAX_COLUMNS, MAX_ROWS, MAX_SUM_LENGTH
+from fedfraud_common.job import ValidationShare
+from fedfraud_common.limits import MAX_COLUMNS, MAX_FEATURES, MAX_ROWS, MAX_SUM_LENGTH
 from fedfraud_common.metrics import FINE_CELLS
 from fedfraud_common.predictors import AnyPredictor, Averaged
 from fedfraud_common.predictors.trees import LEAF, Trees
@@ -19,6 +20,7 @@ from fedfraud_common.records import DoublesField, FloatsField, IntsField, Record
 from fedfraud_common.schema import Input, Schema
 
 RowSet = Literal["training", "validation"]
+RowCount = Annotated[int, Field(ge=1, le=MAX_ROWS)]
 
 UPDATE_BITS = 40
 TALLY_BITS = 24
@@ -46,7 +48,7 @@ class UseColumns(Fact):
 class SplitRows(Fact):
     """Which rows validate: a random share of them, or those of a period."""
 
-    share: float = Field(0, ge=0, lt=1)
+    share: ValidationShare = 0
     train_before: float | None = None
     validate_during: tuple[float, float] | None = None
 
@@ -55,18 +57,22 @@ class UseSchema(Fact):
     """The agreed features, and the federation's training totals."""
 
     agreed: Schema
-    rows: int = Field(ge=1, le=MAX_ROWS)
-    frauds: int = Field(ge=1, le=MAX_ROWS)
+    rows: RowCount
+    frauds: RowCount
 
 
 class CountRows(Question):
     """Legitimate rows and frauds, in training and then in validation."""
 
 
+class CountHolders(Question):
+    """1 if the site has any training rows, and 1 if it has any validation rows."""
+
+
 class CountCells(Question):
     """Training rows in each `finer`-bit cell inside the given `bits`-bit cells of the public grid."""
 
-    inputs: tuple[Input, ...]
+    inputs: tuple[Input, ...] = Field(min_length=1, max_length=MAX_FEATURES)
     starts: tuple[IntsField, ...]
     bits: int = Field(ge=0, lt=KEY_BITS)
     finer: int = Field(ge=1, le=KEY_BITS)
@@ -78,7 +84,7 @@ class CountCells(Question):
     @model_validator(mode="after")
     def _check(self) -> Self:
         require(len(self.inputs) == len(self.starts) and self.bits < self.finer, "cells do not match")
-        require(all(starts.ndim == 1 for starts in self.starts), "cells must be a list")
+        require(all(starts.ndim == 1 and starts.size for starts in self.starts), "no list of cells")
         require(self.length <= MAX_SUM_LENGTH, "too many cells")
         return self
 
@@ -93,7 +99,7 @@ class CountScores(Question):
     predictor: AnyPredictor
     rows: RowSet
     cells: int = Field(ge=2, le=FINE_CELLS)
-    one_in: tuple[PositiveInt, PositiveInt] = (1, 1)
+    one_in: tuple[RowCount, RowCount] = (1, 1)
     """Only a sample of each class is counted: one row in this many."""
 
 

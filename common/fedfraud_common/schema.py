@@ -13,7 +13,7 @@ from pydantic import Field, model_validator
 from fedfraud_common.arrays import Array, Bools, Bytes, Columns, Floats, Ints, Values
 from fedfraud_common.columns import CATEGORY_BITS, Kind
 from fedfraud_common.graph import Graph
-from fedfraud_common.limits import MAX_COLUMNS
+from fedfraud_common.limits import MAX_FEATURES
 from fedfraud_common.parallel import chunks
 from fedfraud_common.records import Record, require
 
@@ -126,7 +126,7 @@ class Feature(Input):
 
 
 class Schema(Record):
-    features: tuple[Feature, ...] = Field(min_length=1, max_length=8 * MAX_COLUMNS)
+    features: tuple[Feature, ...] = Field(min_length=1, max_length=MAX_FEATURES)
 
     @property
     def kinds(self) -> dict[str, Kind]:

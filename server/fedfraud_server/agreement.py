@@ -7,18 +7,20 @@ from typing import Final
 from fedfraud_common.columns import Kind, column_key
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import GraphBoostJob, Job
+from fedfraud_common.limits import MIN_COHORT
 from fedfraud_common.schema import DEGREE, Input
 
 _AS = {Kind.NUMBER: "numbers", Kind.CATEGORY: "text", Kind.TIME: "times"}
 _MOST_PROBLEMS_SHOWN = 20
 _AROUND_NUMBERS: Final = ("mean", "min", "max", "2-hop mean", "gap")
 
+Offers = Mapping[str, Mapping[str, Kind]]
+"""Each site's listed columns."""
 
-def agree_columns(job: Job, offers: Mapping[str, Mapping[str, Kind]]) -> dict[str, Kind]:
+
+def agree_columns(job: Job, offers: Offers) -> dict[str, Kind]:
     """The kind of each column to read, in an order that does not depend on any site's."""
-    held = {
-        site: {column_key(name): kind for name, kind in columns.items()} for site, columns in offers.items()
-    }
+    held = _by_key(offers)
     names = {column_key(name): name for site in sorted(offers, reverse=True) for name in offers[site]}
     roles = {column_key(name): name for name in (job.label, job.time, job.amount) if name}
     categorical = {column_key(name): name for name in job.categorical}
@@ -47,12 +49,39 @@ def agree_columns(job: Job, offers: Mapping[str, Mapping[str, Kind]]) -> dict[st
                 for site, kind in seen.items()
                 if kind is not usual
             ]
+    if job.time and (blank := _blank_at(job.time, held)):
+        problems.append(f"{', '.join(blank)}: has no value in the job's `time`, column {job.time!r}")
     if job.time and not problems and kinds.get(job.time) not in (Kind.TIME, Kind.NUMBER):
         problems.append(f"the job's `time`, column {job.time!r}, holds neither times nor numbers")
     if problems:
         more = len(problems) - _MOST_PROBLEMS_SHOWN
         raise FedfraudError("\n".join(problems[:_MOST_PROBLEMS_SHOWN] + [f"and {more} more"] * (more > 0)))
     return kinds
+
+
+def telling_columns(kinds: Mapping[str, Kind], offers: Offers) -> dict[str, list[str]]:
+    """Columns whose gaps, or whose values, are those of too few sites; and where each is blank.
+
+    Every offer says which columns are blank, so a total over those rows would be a named site's own.
+    """
+    held = _by_key(offers)
+    blanks = {name: _blank_at(name, held) for name, kind in kinds.items() if kind is not Kind.LABEL}
+    return {
+        name: blank
+        for name, blank in blanks.items()
+        if 0 < min(len(blank), len(held) - len(blank)) < MIN_COHORT
+    }
+
+
+def _by_key(offers: Offers) -> Offers:
+    return {
+        site: {column_key(name): kind for name, kind in columns.items()} for site, columns in offers.items()
+    }
+
+
+def _blank_at(column: str, held: Offers) -> list[str]:
+    key = column_key(column)
+    return [site for site in sorted(held) if held[site].get(key) is Kind.EMPTY]
 
 
 def inputs_of(job: Job, kinds: Mapping[str, Kind]) -> list[Input]:

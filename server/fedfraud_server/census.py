@@ -1,13 +1,13 @@
 """The federation's distribution of each input, from summed counts on the public grid."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
 from fedfraud_common import cells
-from fedfraud_common.arrays import Bools, Doubles, Ints
+from fedfraud_common.arrays import Bools, Doubles, Floats, Ints
 from fedfraud_common.columns import CATEGORY_BITS
 from fedfraud_common.limits import MIN_ROWS
 from fedfraud_common.questions import CountCells
@@ -43,6 +43,19 @@ class Census:
         """The start of the cell at `share` of the rows, kept `MIN_ROWS` from either end."""
         rank = np.clip(share * self.rows, MIN_ROWS, self.rows - MIN_ROWS)
         return float(cells.key_numbers(self.starts)[np.searchsorted(self.ranks, rank, side="right") - 1])
+
+    def spaced(self, candidates: Iterable[int]) -> Floats:
+        """The starts of those cells that leave `MIN_ROWS` rows between each other and to either end."""
+        chosen, ranks = [0], self.ranks
+        for cell in candidates:
+            if ranks[cell] - ranks[chosen[-1]] >= MIN_ROWS and ranks[-1] - ranks[cell] >= MIN_ROWS:
+                chosen.append(cell)
+        return np.unique(cells.key_numbers(self.starts[chosen[1:]]))
+
+    def rounded_down(self, value: float) -> float:
+        """To one of some fixed values, so that two results never differ by fewer than `MIN_ROWS` rows."""
+        steps = self.spaced(range(len(self.counts)))
+        return float(steps[steps <= value].max(initial=cells.key_numbers(self.starts[:1])[0]))
 
 
 def take_census(
@@ -112,11 +125,7 @@ def _edges(census: Census, bins: int) -> tuple[float, ...]:
     if len(candidates) >= bins:
         positions = _bin_positions(census, bins)[1:-1]
         candidates = np.unique(np.abs(positions[:, None] - np.arange(1, bins)).argmin(axis=0)) + 1
-    chosen, ranks = [0], census.ranks
-    for cell in candidates.tolist():
-        if ranks[cell] - ranks[chosen[-1]] >= MIN_ROWS and ranks[-1] - ranks[cell] >= MIN_ROWS:
-            chosen.append(cell)
-    return tuple(np.unique(cells.key_numbers(census.starts[chosen[1:]])).tolist())
+    return tuple(census.spaced(candidates.tolist()).tolist())
 
 
 def _spread(census: Census) -> float:

@@ -176,9 +176,12 @@ class Federation:
         problems: dict[str, str] = {}
         for reply in self.grid.send_and_receive(messages, timeout=timeout):
             name = self.names[reply.metadata.src_node_id]
-            silent.discard(name)
-            if reply.has_error() and reply.error.code == Code.BEHIND:
+            code = reply.error.code if reply.has_error() else None
+            if code == Code.BEHIND:
                 raise _LostError(name)
+            if code == Code.TOO_SLOW:  # The same as silence, whichever side's clock ran out first.
+                continue
+            silent.discard(name)
             try:
                 body = body_of(name, reply)
             except RefusedError as refusal:

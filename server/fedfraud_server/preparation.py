@@ -9,11 +9,19 @@ from fedfraud_common.columns import Kind
 from fedfraud_common.drift import Shares
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import GraphJob, Job
-from fedfraud_common.limits import MAX_ROWS, MIN_ROWS
+from fedfraud_common.limits import MAX_ROWS, MIN_COHORT, MIN_ROWS
 from fedfraud_common.metrics import Curve
-from fedfraud_common.questions import CountBins, CountEdges, CountRows, SplitRows, UseColumns, UseSchema
+from fedfraud_common.questions import (
+    CountBins,
+    CountEdges,
+    CountHolders,
+    CountRows,
+    SplitRows,
+    UseColumns,
+    UseSchema,
+)
 from fedfraud_common.schema import Input, Schema
-from fedfraud_server.agreement import agree_columns, inputs_of
+from fedfraud_server.agreement import agree_columns, inputs_of, telling_columns
 from fedfraud_server.census import Census, describe_features, take_census
 from fedfraud_server.federation import Federation
 from fedfraud_server.progress import Progress
@@ -43,7 +51,7 @@ def prepare(
     federation: Federation, job: Job, progress: Progress
 ) -> tuple[Schema, Totals, tuple[Shares, ...]]:
     """The schema, the row counts, and each feature's rounded shares for telling drift."""
-    kinds = agree_columns(job, {name: offer.columns for name, offer in federation.offers().items()})
+    kinds = _columns(federation, job, progress)
     federation.tell(UseColumns(kinds=kinds))
     totals = _split(federation, job, kinds, progress)
     if totals.rows > MAX_ROWS:
@@ -76,10 +84,28 @@ def prepare(
     return schema, totals, tuple(Shares.of_counts(counts.sum(axis=1), first_apart=True) for counts in bins)
 
 
+def _columns(federation: Federation, job: Job, progress: Progress) -> dict[str, Kind]:
+    offers = {name: offer.columns for name, offer in federation.offers().items()}
+    kinds = agree_columns(job, offers)
+    for name, blank in telling_columns(kinds, offers).items():
+        del kinds[name]
+        progress.warn(
+            f"Left out {name!r}, which is blank at {', '.join(blank)}: "
+            f"its totals would be those of fewer than {MIN_COHORT} sites"
+        )
+    return kinds
+
+
 def _split(federation: Federation, job: Job, kinds: dict[str, Kind], progress: Progress) -> Totals:
     split, without_validation = SplitRows(share=job.validation), SplitRows()
     if job.time:
         split, without_validation = _periods(federation, job, job.time, kinds[job.time])
+        if job.validation and not _enough_sites_hold(federation, split):
+            progress.warn(
+                f"Fewer than {MIN_COHORT} sites have rows on each side of the validation cutoff, so a random "
+                "share validates, which can flatter the metrics. Export the same period at every site"
+            )
+            split = SplitRows(share=job.validation, train_before=without_validation.train_before)
 
     def count(split: SplitRows) -> Totals:
         federation.tell(split)
@@ -95,6 +121,12 @@ def _split(federation: Federation, job: Job, kinds: dict[str, Kind], progress: P
     return count(without_validation)
 
 
+def _enough_sites_hold(federation: Federation, split: SplitRows) -> bool:
+    """Asked before any row is counted, or the metrics of a lone site with late rows would be known."""
+    federation.tell(split)
+    return bool(federation.sum(CountHolders(), 2).min() >= min(MIN_COHORT, len(federation.roster.keys)))
+
+
 def _periods(federation: Federation, job: Job, column: str, kind: Kind) -> tuple[SplitRows, SplitRows]:
     """The latest rows with known labels validate, a `label_delay` after the last that trains."""
 
@@ -108,9 +140,11 @@ def _periods(federation: Federation, job: Job, column: str, kind: Kind) -> tuple
     if census.rows < 2 * MIN_ROWS:
         raise FedfraudError(f"the job's `time`, column {column!r}, has too few values")
     delay = job.label_delay * (_DAY if kind is Kind.TIME else 1)
-    known_until = census.quantile(1) - delay if delay else float(np.finfo(np.float32).max)
-    cutoff = census.quantile(census.share_below(known_until) * (1 - job.validation))
-    split = SplitRows(train_before=cutoff - delay, validate_during=(cutoff, known_until))
+    known_until = (
+        census.rounded_down(census.quantile(1) - delay) if delay else float(np.finfo(np.float32).max)
+    )
+    cutoff = census.rounded_down(census.quantile(census.share_below(known_until) * (1 - job.validation)))
+    split = SplitRows(train_before=census.rounded_down(cutoff - delay), validate_during=(cutoff, known_until))
     return split, SplitRows(train_before=known_until)
 
 

@@ -11,9 +11,17 @@ from fedfraud_common.columns import Kind
 from fedfraud_common.errors import Code, FedfraudError
 from fedfraud_common.job import make_job
 from fedfraud_common.protocol import Greet, Link, Offer, Open, Step
-from fedfraud_common.questions import CountCells, CountRows, GrowLocalTrees, UseColumns
+from fedfraud_common.questions import (
+    CountBins,
+    CountCells,
+    CountRows,
+    GrowLocalTrees,
+    NewtonTerms,
+    UseColumns,
+    UseSchema,
+)
 from fedfraud_common.roster import Roster
-from fedfraud_common.schema import Input
+from fedfraud_common.schema import Feature, Input, Schema
 from fedfraud_server.jobs import new_job_id
 from support import Consortium, payments, run, thirds
 
@@ -219,3 +227,18 @@ def test_nothing_leaves_that_cannot_be_recorded(six):
     (log := six.sites["bank-a"].path / "audit.jsonl").unlink()
     log.mkdir()
     assert talk.say(step(), COLUMNS, CountRows()) == Refusal(Code.FILE_SYSTEM)
+
+
+def test_a_small_question_cannot_ask_for_endless_cells():
+    source = Input(column="amount", view="number")
+    for starts in (np.zeros(0, np.int64), np.zeros(1, np.int64)):
+        with pytest.raises(ValueError, match="cells"):
+            CountCells(inputs=(source,), starts=(starts,), bits=0, finer=32)
+
+
+def test_a_hessian_too_large_for_a_sum_is_refused(six):
+    schema = Schema(features=(Feature(column="amount", view="number"),) * 3000)
+    facts = COLUMNS, UseSchema(agreed=schema, rows=360, frauds=10)
+    talk = Conversation(six, model="logistic")
+    assert talk.say(step(1), *facts, CountBins()).kind == "masked sum"
+    assert talk.say(step(2), NewtonTerms(coefficients=np.zeros(3001))) == Refusal(Code.BAD_MESSAGE)

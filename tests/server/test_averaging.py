@@ -194,3 +194,24 @@ def test_logistic_leaves_the_callers_blas_threads_as_they_were():
         before = threadpool_info()
         fedfraud.simulate(payments(), "fraud", model="logistic")
         assert threadpool_info()[: len(before)] == before
+
+
+def test_a_sample_of_validation_rows_stands_for_them_all_when_rows_repeat(monkeypatch):
+    monkeypatch.setattr("fedfraud_server.run._ROWS_A_CLASS", 2000)
+    table = payments(40_000)[["channel", "risk", "fraud"]].round()
+    summary = fedfraud.simulate(table, "fraud", model="logistic", sites=3, validation=0.5).metrics
+    assert summary.history[-1].roc_auc == pytest.approx(summary.validation.roc_auc, abs=0.01)
+    assert summary.history[-1].average_precision == pytest.approx(
+        summary.validation.average_precision, abs=0.05
+    )
+
+
+@pytest.mark.parametrize(
+    "job", [{"model": "cnn", "epochs": 100_000}, {"model": "logistic", "solver": "average", "steps": 100_000}]
+)
+def test_a_site_stops_training_once_the_coordinator_has_stopped_waiting(tmp_path, caplog, job):
+    consortium = Consortium(tmp_path, thirds(payments(9000)))
+    consortium.train(model=job["model"])  # Loading the libraries must not use the deadline up.
+    with pytest.raises(FedfraudError, match="did not answer within 2 s"):
+        consortium.train(deadline=2, **job)
+    assert "local passes fit in 2 s" in caplog.text

@@ -59,10 +59,21 @@ def test_a_missing_or_textual_column_stops_the_job_and_is_named(tmp_path):
     }
 
 
-def test_a_column_that_is_empty_at_one_site_takes_the_others_kind(tmp_path):
-    tables = thirds(payments())
-    tables[0] = tables[0].assign(risk="n/a", channel="")
-    assert train(tmp_path, tables).model.encoder.kinds["risk"] == "number"
+@pytest.mark.parametrize(("blank", "used"), [(1, False), (2, False), (3, True), (4, False), (5, False)])
+def test_a_column_is_used_only_if_its_gaps_and_its_values_are_each_of_three_sites(tmp_path, blank, used):
+    tables = [payments(300, seed) for seed in range(6)]
+    tables[:blank] = [table.assign(risk="n/a", channel="") for table in tables[:blank]]
+    outcome = train(tmp_path, tables, categorical=["channel"], trees=1)
+    kinds = outcome.model.encoder.kinds
+    assert (kinds.get("risk"), kinds.get("channel")) == (("number", "category") if used else (None, None))
+    assert any("'risk', which is blank at bank-a" in text for text in outcome.summary.warnings) != used
+
+
+def test_a_site_without_any_time_stops_a_job_that_splits_by_time(tmp_path):
+    tables = thirds(payments(600))
+    tables[1] = tables[1].assign(time="")
+    with pytest.raises(FedfraudError, match="bank-b: has no value in the job's `time`"):
+        train(tmp_path, tables, time="time")
 
 
 @pytest.mark.parametrize("model", ["boost", "logistic", "cnn"])
@@ -127,6 +138,33 @@ def test_time_gives_one_cutoff_with_a_gap_and_blank_labels_are_left_out():
     summary = fedfraud.simulate(table, "fraud", trees=1, time="time", label_delay=10, validation=0.25).metrics
     assert summary.validation.rows == pytest.approx(days.between(60, 80).sum(), rel=0.03)
     assert summary.training_rows == pytest.approx((days < 50).sum(), rel=0.02)
+
+
+def test_the_latest_rows_do_not_validate_if_they_are_one_sites(tmp_path):
+    tables = [payments(2000, seed) for seed in range(3)]
+    assert not train(tmp_path / "level", tables, time="time").summary.warnings
+    tables[2].time += pd.Timedelta(days=30)
+    (tmp_path / "ahead").mkdir()
+    consortium = Consortium(tmp_path / "ahead", tables)
+    summary = consortium.train(time="time").summary
+    assert "a random share validates" in summary.warnings[0]
+    assert summary.validation.rows == pytest.approx(600, rel=0.15)
+    assert sum("CountRows" in entry.asked for entry, _ in consortium.sites["bank-c"].audit.verified()) == 1
+
+
+@pytest.mark.parametrize(
+    "jobs",
+    [
+        [{"validation": share} for share in (0, 0.0001, 0.01, 0.1497, 0.15, 0.1503, 0.1506, 0.16)],
+        [{"time": "time", "label_delay": 5 + step / 25} for step in range(15)],
+        [{"time": "time", "validation": 0, "label_delay": step / 25} for step in range(15)],
+    ],
+    ids=["validation", "label_delay", "label_delay alone"],
+)
+def test_two_splits_never_differ_by_a_few_rows(jobs):
+    table = payments(3000)
+    counts = [fedfraud.simulate(table, "fraud", trees=1, **job).metrics.training_rows for job in jobs]
+    assert np.diff(np.unique(counts)).min() >= 10
 
 
 def test_with_too_few_frauds_all_rows_train_and_the_job_says_so():

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fedfraud_client.rows import Material
-from fedfraud_client.trainers.averaging import AveragingTrainer, LocalResult
+from fedfraud_client.trainers.averaging import AveragingTrainer, LocalResult, in_time
 from fedfraud_client.trainers.base import Answer
 from fedfraud_client.trainers.descent import Descent
 from fedfraud_common import row_keys
@@ -81,7 +81,7 @@ class AgnnTrainer(AveragingTrainer):
         with one_thread():
             layers = layers_of(model.parameters, model.layer_shapes(inputs.shape[1]), training=True)
             descent = Descent(job, layers, question.proximal)
-            for _ in range(job.epochs):
+            for _ in in_time(job.epochs, job.deadline):
                 drop = partial(_drop, share=job.dropout, generator=generator)
                 outputs = list(graph_network.run_layers(model, layers, inputs, self._graph, drop))
                 descent.step(self._loss(outputs, model))

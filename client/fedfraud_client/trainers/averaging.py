@@ -4,7 +4,9 @@ Equation 7 of "FFD: A Federated Learning Based Method for Credit Card Fraud Dete
 the new model is sum(n·α·w) / sum(n·α), where n counts a site's real training rows.
 """
 
+import time
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -39,6 +41,15 @@ def performance_weight(validation: Curve, neutral: float) -> float:
     evidence = min(validation.frauds, validation.legitimate)
     own = skill(validation.roc_auc) if validation.roc_auc is not None else neutral
     return max(_LEAST_ALPHA, (evidence * own + _PRIOR_FRAUDS * neutral) / (evidence + _PRIOR_FRAUDS))
+
+
+def in_time(epochs: int, deadline: float) -> Iterator[int]:
+    """Count epochs, but not on past the moment when the coordinator has stopped waiting."""
+    give_up = time.monotonic() + deadline
+    for epoch in range(epochs):
+        if time.monotonic() > give_up:
+            raise SiteError(Code.TOO_SLOW, f"only {epoch} of {epochs} local passes fit in {deadline:g} s")
+        yield epoch
 
 
 class AveragingTrainer(Trainer, ABC):

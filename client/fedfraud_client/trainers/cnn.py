@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from fedfraud_client.rows import Material
 from fedfraud_client.smote import synthetic_frauds
-from fedfraud_client.trainers.averaging import AveragingTrainer, LocalResult
+from fedfraud_client.trainers.averaging import AveragingTrainer, LocalResult, in_time
 from fedfraud_client.trainers.descent import Descent
 from fedfraud_common import parallel
 from fedfraud_common.arrays import Doubles, Ints
@@ -77,7 +77,7 @@ class CnnTrainer(AveragingTrainer):
         with one_thread():
             layers, forward = network.assembled(cnn, sum(self.material.schema.dense_widths), training=True)
             descent = Descent(job, layers, question.proximal)
-            for _ in range(job.epochs):
+            for _ in in_time(job.epochs, job.deadline):
                 epoch = random.permutation(
                     self._order[random.random(len(self._order)) < self._chances[self._order]]
                 )

@@ -6,11 +6,12 @@ import numpy as np
 
 from fedfraud_client.rows import Material
 from fedfraud_client.smote import synthetic_frauds
-from fedfraud_client.trainers.averaging import AveragingTrainer, LocalResult
+from fedfraud_client.trainers.averaging import AveragingTrainer, LocalResult, in_time
 from fedfraud_client.trainers.base import Answer
 from fedfraud_common import blas, fixed_point, parallel
 from fedfraud_common.arrays import Array, Doubles, Floats, Ints
 from fedfraud_common.job import LogisticJob
+from fedfraud_common.limits import MAX_SUM_LENGTH
 from fedfraud_common.metrics import sigmoid
 from fedfraud_common.predictors.logistic import Logistic
 from fedfraud_common.questions import (
@@ -21,6 +22,7 @@ from fedfraud_common.questions import (
     Question,
     TrainLocally,
 )
+from fedfraud_common.records import MalformedError
 
 _CHUNK_ROWS = 4096
 
@@ -38,7 +40,7 @@ class LogisticTrainer(AveragingTrainer):
 
     def train(self, question: TrainLocally) -> LocalResult:
         start = coefficients = question.predictor.parameters.astype(np.float64)
-        for _ in range(self._job.steps):
+        for _ in in_time(self._job.steps, self._job.deadline):
             gradient = sum(self._gradients(Logistic(parameters=coefficients)), np.zeros(len(coefficients)))
             with np.errstate(over="ignore"):
                 slope = gradient / max(self._row_count, 1) + question.proximal * (coefficients - start)
@@ -58,6 +60,8 @@ class LogisticTrainer(AveragingTrainer):
             return super().answer(question)
         model, size = Logistic(parameters=question.coefficients), len(question.coefficients)
         self.material.require_fit(model)
+        if (size + 1) * (size + 2) // 2 > MAX_SUM_LENGTH:
+            raise MalformedError("too many coefficients for one sum")
 
         def add_up(first: int) -> Ints:
             total = np.zeros((size + 1, size + 1), np.int64)

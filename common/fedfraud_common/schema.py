@@ -5,12 +5,12 @@ parsed columns --values--> a float32 vector for each feature --bins--> uint8, fo
 """
 
 from functools import cached_property
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from fedfraud_common.arrays import Array, Bools, Bytes, Columns, Floats, Ints, Values
+from fedfraud_common.arrays import Array, Bools, Bytes, Columns, Doubles, Floats, Ints, Values
 from fedfraud_common.columns import CATEGORY_BITS, Kind
 from fedfraud_common.graph import Graph
 from fedfraud_common.limits import MAX_FEATURES
@@ -26,7 +26,32 @@ MAX_SCALED = 12.0
 """Scaled numbers stop here, 80,000 spreads from the median, which bounds every fixed-point sum."""
 
 _ROWS_BINNED_AT_ONCE = 2048
+_CELLS_SCALED_AT_ONCE = 2**15
 HOUR, DAY, THURSDAY = 3600, 86400, 3
+
+
+def _scaled(values: Floats, center: float | Doubles, scale: float | Doubles) -> Floats:
+    """Linear near the median and logarithmic in the tails. A gap counts as the median."""
+    spreads = (values.astype(np.float64) - center) / scale
+    scaled = np.arcsinh(spreads.clip(-1e30, 1e30).astype(np.float32)).clip(-MAX_SCALED, MAX_SCALED)
+    return np.where(np.isnan(values), np.float32(0), scaled)
+
+
+def _matrix(values: Values, rows: slice) -> Floats:
+    piece = values[:, rows] if isinstance(values, np.ndarray) else [feature[rows] for feature in values]
+    return np.ascontiguousarray(piece)
+
+
+class _DenseLayout(NamedTuple):
+    """Which features go where among the dense inputs, so that all the numbers are scaled in one go."""
+
+    starts: Ints
+    """Each feature's first input, and lastly the number of inputs."""
+    numbers: Ints
+    with_gaps: Ints
+    one_hot: Ints
+    centers: Doubles
+    scales: Doubles
 
 
 class Input(Record):
@@ -116,10 +141,7 @@ class Feature(Input):
         return np.where(buckets[place] == column, codes[place], np.float32(0))
 
     def scaled(self, values: Floats) -> Floats:
-        """Linear near the median and logarithmic in the tails. A gap counts as the median."""
-        spreads = (values.astype(np.float64) - self.center) / self.scale
-        scaled = np.arcsinh(spreads.clip(-1e30, 1e30).astype(np.float32)).clip(-MAX_SCALED, MAX_SCALED)
-        return np.where(np.isnan(values), np.float32(0), scaled)
+        return _scaled(values, self.center, self.scale)
 
     def unscaled(self, scaled: Floats) -> Floats:
         return (np.sinh(scaled.astype(np.float64)) * self.scale + self.center).astype(np.float32)
@@ -172,10 +194,7 @@ class Schema(Record):
 
         bins = np.empty((len(self.features), len(values[0])), np.uint8)
         for rows in chunks(bins.shape[1], _ROWS_BINNED_AT_ONCE):
-            piece = (
-                values[:, rows] if isinstance(values, np.ndarray) else [feature[rows] for feature in values]
-            )
-            find_bins(np.ascontiguousarray(piece), self._edges, bins, rows.start)
+            find_bins(_matrix(values, rows), self._edges, bins, rows.start)
         return bins
 
     @cached_property
@@ -190,23 +209,34 @@ class Schema(Record):
         )
 
     @cached_property
+    def _layout(self) -> _DenseLayout:
+        is_number = np.array([feature.view == "number" for feature in self.features])
+        return _DenseLayout(
+            starts=np.cumulative_sum(self.dense_widths, include_initial=True),
+            numbers=np.flatnonzero(is_number),
+            with_gaps=np.flatnonzero(is_number & [feature.has_gaps for feature in self.features]),
+            one_hot=np.flatnonzero(~is_number),
+            centers=np.array([feature.center for feature in self.features], np.float64)[is_number],
+            scales=np.array([feature.scale for feature in self.features], np.float64)[is_number],
+        )
+
+    @cached_property
     def is_scaled(self) -> Bools:
         """Which dense inputs are numbers, and not flags."""
-        widths = zip(self.features, self.dense_widths, strict=True)
-        return np.array(
-            [feature.view == "number" and not place for feature, width in widths for place in range(width)]
-        )
+        starts = self._layout.starts
+        return np.isin(np.arange(starts[-1]), starts[self._layout.numbers])
 
     def dense(self, values: Values) -> Floats:
         """A row for each record: scaled numbers, a flag where gaps are common, and one-hot others."""
-        dense = np.zeros((sum(self.dense_widths), len(values[0])), np.float32)
-        start = 0
-        for feature, width, column in zip(self.features, self.dense_widths, values, strict=True):
-            if feature.view == "number":
-                dense[start] = feature.scaled(column)
-                dense[start + 1 : start + width] = np.isnan(column)
-            else:
-                codes = np.searchsorted(feature.bin_starts, column, side="right") * ~np.isnan(column)
-                dense[start : start + width] = np.arange(1, width + 1)[:, None] == codes
-            start += width
-        return np.ascontiguousarray(dense.T)
+        starts, numbers, with_gaps, one_hot, centers, scales = self._layout
+        dense = np.zeros((len(values[0]), starts[-1]), np.float32)
+        for rows in chunks(len(dense), _CELLS_SCALED_AT_ONCE // len(self.features)):
+            matrix, piece = _matrix(values, rows), dense[rows]
+            piece[:, starts[numbers]] = _scaled(matrix[numbers].T, centers, scales)
+            piece[:, starts[with_gaps] + 1] = np.isnan(matrix[with_gaps].T)
+            for place in one_hot:
+                lows = self.features[place].bin_starts
+                codes = np.searchsorted(lows, matrix[place], side="right") * ~np.isnan(matrix[place])
+                flags = piece[:, starts[place] : starts[place + 1]]
+                flags[:] = codes[:, None] == np.arange(1, flags.shape[1] + 1)
+        return dense

@@ -104,6 +104,7 @@ class NeuralJob(AveragingJob):
     epochs: Count = 1
     optimizer: Literal["adam", "sgd"]
     weight_decay: float = Field(0, ge=0)
+    max_gradient: float = Field(0, ge=0)
     weighting: Literal["performance", "rows"] = "performance"
 
 
@@ -119,6 +120,7 @@ class CnnJob(NeuralJob):
         "strategy": "fedavg",
         "legitimate_per_fraud": 0,
         "noise": 0,
+        "max_gradient": 0,
         "patience": 0,
         "smoothing": 0,
     }
@@ -130,6 +132,7 @@ class CnnJob(NeuralJob):
     learning_rate: Rate = 0.2
     optimizer: Literal["adam", "sgd"] = "sgd"
     strategy: StrategyName = "fedadam"
+    max_gradient: float = Field(2, ge=0)
     legitimate_per_fraud: float = Field(10, ge=0)
     legitimate_weight: Rate = 6
     noise: float | None = Field(None, ge=0)

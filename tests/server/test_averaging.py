@@ -7,12 +7,15 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from flwr.serverapp.strategy import FedAvgM
 from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import fedfraud
+from fedfraud.demo.scenarios import write_payments
 from fedfraud_client.data.source import open_table
+from fedfraud_client.trainers.descent import Descent
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import make_job
 from fedfraud_common.metrics import sigmoid
@@ -125,6 +128,22 @@ def test_a_site_whose_training_runs_away_says_so_and_no_model_results(tmp_path, 
     with pytest.raises(FedfraudError, match=f"bank-a.*{words}"):
         Consortium(tmp_path, thirds(payments())).train(learning_rate=rate, **job)
     assert not list(tmp_path.glob("*/models/*"))
+
+
+def test_the_default_cnn_survives_a_heavily_weighted_row(tmp_path):
+    """With `max_gradient = 0`, this bank and seed reach NaN in the third round."""
+    bank, _ = write_payments(tmp_path, 0, 1)
+    job = {"id": "payment_id", "entity": "card_number", "time": "time", "legitimate_per_fraud": 5}
+    found = fedfraud.simulate(bank.data, "is_fraud", model="cnn", sites=1, seed=5, rounds=5, **job)
+    assert found.metrics.validation.roc_auc > 0.95
+
+
+def test_no_step_is_longer_than_the_rate_times_the_largest_gradient():
+    for settings, length in (({}, 0.2 * 2), ({"preset": "paper"}, 0.01 * 5000)):
+        layer = torch.zeros(2, requires_grad=True)
+        descent = Descent(make_job({"label": "y", "model": "cnn", **settings}), [layer], 0)
+        descent.step(layer @ torch.tensor([3000.0, 4000.0]))
+        assert np.linalg.norm(descent.parameters()) == pytest.approx(length)
 
 
 def test_a_fraction_takes_whole_groups_and_gives_each_a_turn():

@@ -14,6 +14,7 @@ from fedfraud_client.data.delimited import DelimitedFile
 from fedfraud_common.errors import Code, SiteError
 
 _PARQUET = (".parquet", ".pq")
+_BUFFER_BYTES = 2**16  # Without a buffer, pyarrow reads a whole row group at once.
 _DATA_SUFFIXES = (*_PARQUET, ".csv", ".tsv", ".txt", ".gz")
 
 
@@ -37,7 +38,7 @@ class ParquetFile:
 
     def batches(self, names: list[str]) -> Iterator[Batch]:
         stored = [self._stored[self.names.index(name)] for name in names]
-        with pyarrow.parquet.ParquetFile(self.origin, pre_buffer=False) as file:
+        with pyarrow.parquet.ParquetFile(self.origin, pre_buffer=False, buffer_size=_BUFFER_BYTES) as file:
             batches = (cells.select(stored) for cells in file.iter_batches(BATCH_ROWS, columns=stored))
             yield from numbered(batches, names, self.origin)
 

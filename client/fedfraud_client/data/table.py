@@ -72,13 +72,15 @@ class Table:
                 yield ParsableBatch(batch, reader)
 
     def read(self, kinds: Mapping[str, Kind], labelling: Labelling = BINARY) -> dict[str, Array]:
-        pieces: dict[str, list[Array]] = {name: [] for name in kinds}
+        columns = {
+            name: bytearray() for name in kinds
+        }  # They grow in place, where joining pieces would copy.
         for batch in self.batches(list(kinds)):
-            for name, column in batch.parse(kinds, labelling).items():
-                pieces[name].append(column)
-        if not any(map(len, next(iter(pieces.values())))):
+            for name, piece in (pieces := batch.parse(kinds, labelling)).items():
+                columns[name] += np.ascontiguousarray(piece).data
+        if not any(columns.values()):
             raise SiteError(Code.NO_ROWS, f"{self.origin} has a header and no rows")
-        return {name: np.concatenate(pieces.pop(name)) for name in kinds}
+        return {name: np.frombuffer(column, pieces[name].dtype) for name, column in columns.items()}
 
 
 class _Reader:

@@ -5,9 +5,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+import typer.core
 
 if TYPE_CHECKING:
     from fedfraud_client.data.source import Reading, SiteData
+
+typer.core.HAS_RICH = False  # Or typer 0.20 escapes the brackets in plain help too: "\[required]".
 
 DATA_HELP = "A CSV, TSV, gzip or Parquet file, or a folder or pattern of them."
 

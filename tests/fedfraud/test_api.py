@@ -208,3 +208,8 @@ def test_ulb_over_six_k_means_sites(real_data):
     result = fedfraud.simulate(train, "Class", sites=6, partition="kmeans", test=test)
     assert result.metrics.test.average_precision > 0.8
     assert len(result.model.model.encoder.kinds) == 30
+
+
+def test_help_is_plain_text():
+    printed = run("sweep", "--help")
+    assert "[required]" in printed and "\\" not in printed

@@ -81,14 +81,14 @@ def test_the_commands_of_the_guides(tmp_path):
     )
 
 
-@pytest.mark.parametrize("options", [[], ["--telecom"]], ids=["cards", "telecom"])
-def test_the_demo_shows_that_together_beats_alone(tmp_path, options):
+@pytest.mark.parametrize(("options", "margin"), [([], 20), (["--telecom"], 10)], ids=["cards", "telecom"])
+def test_the_demo_shows_that_together_beats_alone(tmp_path, options, margin):
     printed = run("demo", "--out", tmp_path, *options)
     lines = re.findall(r"^(?:\S+ alone|together), .*", printed, re.MULTILINE)
     *alone, together, _ = ([int(share) for share in re.findall(r"(\d+)%", line)] for line in lines)
     assert "generated" in printed and len(alone) == 3
     for *by_kind, overall in alone:
-        assert together[-1] > overall and min(together) > min(by_kind) + 10
+        assert together[-1] > overall and min(together) > min(by_kind) + margin
     assert fedfraud.load(tmp_path / "model.fedfraud") and (tmp_path / "report.html").exists()
 
 

@@ -13,10 +13,11 @@ from harness import scratch, ulb, warm_cluster
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from superlink import superlink
 
+train, _ = ulb()
 with scratch() as folder:
     paths, job = [folder / f"{site}.parquet" for site in range(3)], folder / "job.toml"
     for site, path in enumerate(paths):
-        ulb()[0][site::3].to_parquet(path, index=False)
+        train[site::3].to_parquet(path, index=False)
     job.write_text('label = "Class"\nmodel = "logistic"\n')
     with warm_cluster(paths) as cluster:
         started = time.perf_counter()

@@ -67,6 +67,9 @@ class LabelledColumns:
             [np.bincount(self.labels[rows], minlength=2) for rows in (self.training, self.validation)]
         )
 
+    def count_holders(self) -> Ints:
+        return np.array([self.training.any(), self.validation.any()], np.int64)
+
     def count_edges(self) -> Ints:
         if self.graph is None:
             raise MalformedError("the job has no graph")

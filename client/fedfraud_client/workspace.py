@@ -84,7 +84,7 @@ class Workspace:
             case LabelledColumns() as columns, CountRows():
                 return columns.count_rows()
             case LabelledColumns() as columns, CountHolders():
-                return np.array([columns.training.any(), columns.validation.any()], np.int64)
+                return columns.count_holders()
             case LabelledColumns() as columns, CountCells():
                 return columns.count_cells(question)
             case LabelledColumns() as columns, CountEdges():

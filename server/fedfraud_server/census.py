@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -52,10 +53,13 @@ class Census:
                 chosen.append(cell)
         return np.unique(cells.key_numbers(self.starts[chosen[1:]]))
 
+    @cached_property
+    def _steps(self) -> Floats:
+        return self.spaced(range(len(self.counts)))
+
     def rounded_down(self, value: float) -> float:
         """To one of some fixed values, so that two results never differ by fewer than `MIN_ROWS` rows."""
-        steps = self.spaced(range(len(self.counts)))
-        return float(steps[steps <= value].max(initial=cells.key_numbers(self.starts[:1])[0]))
+        return float(self._steps[self._steps <= value].max(initial=cells.key_numbers(self.starts[:1])[0]))
 
 
 def take_census(

@@ -72,15 +72,16 @@ class Table:
                 yield ParsableBatch(batch, reader)
 
     def read(self, kinds: Mapping[str, Kind], labelling: Labelling = BINARY) -> dict[str, Array]:
-        columns = {
-            name: bytearray() for name in kinds
-        }  # They grow in place, where joining pieces would copy.
+        # A bytearray grows in place, where joining pieces would copy them.
+        columns = {name: bytearray() for name in kinds}
+        dtypes = {}
         for batch in self.batches(list(kinds)):
-            for name, piece in (pieces := batch.parse(kinds, labelling)).items():
+            for name, piece in batch.parse(kinds, labelling).items():
                 columns[name] += np.ascontiguousarray(piece).data
+                dtypes[name] = piece.dtype
         if not any(columns.values()):
             raise SiteError(Code.NO_ROWS, f"{self.origin} has a header and no rows")
-        return {name: np.frombuffer(column, pieces[name].dtype) for name, column in columns.items()}
+        return {name: np.frombuffer(column, dtypes[name]) for name, column in columns.items()}
 
 
 class _Reader:

@@ -3,10 +3,10 @@
 import torch
 from torch import nn
 
-from fedfraud_common.predictors import network
+from fedfraud_common.predictors import cnn_torch
 from fedfraud_common.predictors.cnn import layer_shapes
 from fedfraud_common.predictors.layers import initial_parameters
-from fedfraud_common.tensors import layers_of
+from fedfraud_common.predictors.torch_runtime import layers_of
 from harness import median_seconds
 
 torch.set_num_threads(1)
@@ -20,6 +20,6 @@ plain = nn.Sequential(
 )
 for batch in (80, 256):
     rows = torch.randn(batch, 30)
-    ours = median_seconds(lambda rows=rows: network.logits(layers, rows).sum().backward(), 200)
+    ours = median_seconds(lambda rows=rows: cnn_torch.logits(layers, rows).sum().backward(), 200)
     theirs = median_seconds(lambda rows=rows: plain(rows).sum().backward(), 200)
     print(f"{batch} rows: {ours * 1e3:.2f} ms against {theirs * 1e3:.2f} ms, ratio {theirs / ours:.2f}")

@@ -10,7 +10,7 @@ import torch
 import fedfraud
 from fedfraud.generators.call_records import call_records
 from fedfraud.research import baselines
-from fedfraud_common.graph import Graph
+from fedfraud_common.features.graph import Graph
 from fedfraud_common.job import make_job
 from harness import public, scratch, timed_command
 

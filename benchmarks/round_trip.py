@@ -7,9 +7,9 @@ import numpy as np
 from fedfraud.cluster import Cluster
 from fedfraud.generators.cards import card_payments
 from fedfraud.output import write_table
-from fedfraud_common.columns import Kind
+from fedfraud_common.features.columns import Kind
 from fedfraud_common.job import make_job
-from fedfraud_common.questions import CountRows, UseColumns
+from fedfraud_common.protocol.questions import CountRows, UseColumns
 from fedfraud_server.federation import Federation
 from fedfraud_server.grids.grpc_grid import GrpcGrid
 from fedfraud_server.progress import Progress

@@ -13,10 +13,10 @@ from fedfraud.simulated_sites import Share, train_in_process
 from fedfraud_client.folder import SiteFolder
 from fedfraud_client.labelled import LabelledColumns
 from fedfraud_common import files
-from fedfraud_common.columns import Kind
 from fedfraud_common.errors import FedfraudError
+from fedfraud_common.features.columns import Kind
 from fedfraud_common.model import Model
-from fedfraud_common.records import Record
+from fedfraud_common.serialization import Record
 from fedfraud_server.progress import Progress
 
 BENEFITS = "benefits"

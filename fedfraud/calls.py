@@ -8,8 +8,8 @@ import duckdb
 from fedfraud import output
 from fedfraud_client.data import sql
 from fedfraud_client.data.table import Table
-from fedfraud_common.columns import Kind, column_key
 from fedfraud_common.errors import FedfraudError
+from fedfraud_common.features.columns import Kind, column_key
 
 NODES_FILE, EDGES_FILE = "nodes.parquet", "edges.parquet"
 

@@ -5,8 +5,8 @@ from typing import Literal
 import numpy as np
 
 from fedfraud_common.arrays import Bools, Doubles, Ints
-from fedfraud_common.metrics import Curve
-from fedfraud_common.records import Record
+from fedfraud_common.metrics.curves import Curve
+from fedfraud_common.serialization import Record
 
 _RESAMPLES = 1000
 _MOST_LEVELS = 500

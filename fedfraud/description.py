@@ -7,13 +7,13 @@ import numpy as np
 
 from fedfraud_client.data.batches import as_text
 from fedfraud_client.data.table import Table
-from fedfraud_common.columns import category_bucket
+from fedfraud_common.features.columns import category_bucket
+from fedfraud_common.features.schema import Feature
 from fedfraud_common.job import AveragingJob, GraphJob, MergeJob
 from fedfraud_common.model import FORMAT_VERSION, Model
 from fedfraud_common.predictors.agnn import Agnn
 from fedfraud_common.predictors.tree_nodes import Leaf, Node, linked
 from fedfraud_common.predictors.trees import LEAF, Trees
-from fedfraud_common.schema import Feature
 
 _METHODS = {
     "boost": "Gradient-boosted trees, grown from summed histograms",

@@ -13,10 +13,10 @@ from fedfraud_client.data.batches import as_text
 from fedfraud_client.data.parts import Data
 from fedfraud_client.data.source import Reading, SiteData
 from fedfraud_client.data.table import ParsableBatch, Table
-from fedfraud_common import effects
+from fedfraud_common import attribution
 from fedfraud_common.arrays import Doubles, Values
 from fedfraud_common.errors import FedfraudError
-from fedfraud_common.graph import Graph
+from fedfraud_common.features.graph import Graph
 from fedfraud_common.job import GraphJob
 from fedfraud_common.limits import MAX_REASONS
 from fedfraud_common.model import Model
@@ -24,7 +24,7 @@ from fedfraud_common.predictors.agnn import Agnn, fraud_log_odds
 from fedfraud_common.predictors.cnn import Cnn
 
 if TYPE_CHECKING:
-    from fedfraud_common.predictors.own_modules import Builder
+    from fedfraud_common.predictors.custom_modules import Builder
 
 Output = dict[str, pa.Array]
 
@@ -33,11 +33,11 @@ def load(path: str | os.PathLike[str], *, module: "Builder | None" = None) -> "D
     """Open a model file. `module` is what `simulate` was given, if it was given one."""
     model = Model.load(Path(path))
     if module is not None:
-        from fedfraud_common.predictors import own_modules
+        from fedfraud_common.predictors import custom_modules
 
         if not (isinstance(model.predictor, Cnn) and model.predictor.module):
             raise FedfraudError(f"{path} was not trained with a `module`")
-        own_modules.register(model.predictor.module, module)
+        custom_modules.register(model.predictor.module, module)
     return Detector(model)
 
 
@@ -116,7 +116,7 @@ class Detector:
         cells = pa.chunked_array([as_text(batch.cells(name)) for name in schema.sources])
         output = {}
         for rank, places in enumerate(
-            effects.strongest(effects.column_effects(schema, self.model.predictor, values), count), 1
+            attribution.strongest(attribution.column_effects(schema, self.model.predictor, values), count), 1
         ):
             output[f"reason_{rank}"] = pa.array(schema.sources).take(pa.array(places, mask=places < 0))
             output[f"value_{rank}"] = cells.take(

@@ -8,15 +8,15 @@ import numpy as np
 from fedfraud.comparison import Contrast, contrast
 from fedfraud.detector import Detector
 from fedfraud_client.data.source import SiteData
-from fedfraud_common import effects, parallel
+from fedfraud_common import attribution, parallel
 from fedfraud_common.arrays import Array, Bools, Doubles, Floats
-from fedfraud_common.columns import Kind
 from fedfraud_common.errors import FedfraudError
+from fedfraud_common.features.columns import Kind
 from fedfraud_common.limits import MIN_ROWS
-from fedfraud_common.metrics import FINE_CELLS, Budget, Curve, Metrics, count_scores, score_cells
+from fedfraud_common.metrics.curves import FINE_CELLS, Budget, Curve, Metrics, count_scores, score_cells
 from fedfraud_common.model import Model
 from fedfraud_common.predictors.base import RowPredictor
-from fedfraud_common.records import Record
+from fedfraud_common.serialization import Record
 
 _CALIBRATION_EDGES = (0.001, 0.01, 0.05, 0.2, 0.5, 0.8)
 _FRAUDS_EXPLAINED = 500
@@ -197,8 +197,8 @@ def _useful_columns(model: Model, scored: Scored) -> dict[str, float]:
         return {}
     frauds = np.flatnonzero(scored.labels == 1)
     sample = [feature[frauds[:: len(frauds) // _FRAUDS_EXPLAINED + 1]] for feature in scored.values]
-    return effects.usefulness(
-        model.encoder, effects.column_effects(model.encoder, model.predictor, sample).sum(axis=1)
+    return attribution.usefulness(
+        model.encoder, attribution.column_effects(model.encoder, model.predictor, sample).sum(axis=1)
     )
 
 

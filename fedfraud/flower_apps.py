@@ -18,7 +18,7 @@ from fedfraud_client.folder import LOG, SiteFolder
 from fedfraud_common import files
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import make_job
-from fedfraud_common.roster import Roster
+from fedfraud_common.secagg.roster import Roster
 from fedfraud_server import enquiries
 from fedfraud_server.app import server_app
 from fedfraud_server.jobs import new_job_id

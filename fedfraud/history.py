@@ -8,8 +8,8 @@ from pathlib import Path
 from fedfraud import output
 from fedfraud_client.data import sql
 from fedfraud_client.data.table import Table
-from fedfraud_common.columns import Kind
 from fedfraud_common.errors import FedfraudError
+from fedfraud_common.features.columns import Kind
 
 _SPANS = {"hour": 3600, "day": 86400, "week": 7 * 86400}
 FEATURES = (

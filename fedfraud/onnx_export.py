@@ -11,17 +11,17 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from fedfraud_common.calibration import Calibration
-from fedfraud_common.columns import CATEGORY_BITS, Kind
 from fedfraud_common.errors import FedfraudError
+from fedfraud_common.features.columns import CATEGORY_BITS, Kind
+from fedfraud_common.features.schema import DAY, HOUR, MAX_SCALED, THURSDAY, Feature, Schema
 from fedfraud_common.job import GraphJob
+from fedfraud_common.metrics.calibration import Calibration
 from fedfraud_common.model import Model
 from fedfraud_common.predictors.cnn import KERNEL, MAX_LENGTH, POOL, Cnn, layer_shapes
 from fedfraud_common.predictors.layers import split_layers
 from fedfraud_common.predictors.logistic import Logistic
 from fedfraud_common.predictors.tree_nodes import right_bins_of
 from fedfraud_common.predictors.trees import LEAF, LEAST_PROBABILITY, Trees
-from fedfraud_common.schema import DAY, HOUR, MAX_SCALED, THURSDAY, Feature, Schema
 
 _INPUT_TYPES = {
     Kind.NUMBER: TensorProto.FLOAT,

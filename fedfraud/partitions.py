@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from fedfraud_common.arrays import Array, Columns, Doubles, Ints
-from fedfraud_common.columns import Kind
 from fedfraud_common.errors import FedfraudError
-from fedfraud_common.graph import Graph
+from fedfraud_common.features.columns import Kind
+from fedfraud_common.features.graph import Graph
 
 PARTITIONS = ("iid", "unequal", "dirichlet", "kmeans", "community", "by:COLUMN")
 _DIRICHLET_CONCENTRATION = 0.5

@@ -12,15 +12,16 @@ from fedfraud_client.audit import Entry
 from fedfraud_client.gate import Gate
 from fedfraud_client.policy import Permission, Policy
 from fedfraud_client.site import Preparation
-from fedfraud_common import flower, identity
 from fedfraud_common.arrays import Columns, Ints
-from fedfraud_common.columns import BINARY, Kind, Labelling, column_key
 from fedfraud_common.errors import Code, SiteError
-from fedfraud_common.graph import Graph
+from fedfraud_common.features.columns import BINARY, Kind, Labelling, column_key
+from fedfraud_common.features.graph import Graph
 from fedfraud_common.job import AnyJob, Job
 from fedfraud_common.model import Model
-from fedfraud_common.protocol import Open
-from fedfraud_common.roster import Roster
+from fedfraud_common.protocol import flower
+from fedfraud_common.protocol.messages import Open
+from fedfraud_common.secagg import identity
+from fedfraud_common.secagg.roster import Roster
 from fedfraud_server.app import run_task
 from fedfraud_server.grids.in_process import InProcessGrid
 from fedfraud_server.outcome import Outcome

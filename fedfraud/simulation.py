@@ -20,18 +20,18 @@ from fedfraud_client.data.screening import screen
 from fedfraud_client.data.source import Reading, SiteData, open_table
 from fedfraud_client.data.table import Table
 from fedfraud_common import files
-from fedfraud_common.columns import Kind, column_key
 from fedfraud_common.errors import FedfraudError
-from fedfraud_common.graph import Graph
+from fedfraud_common.features.columns import Kind, column_key
+from fedfraud_common.features.graph import Graph
 from fedfraud_common.job import AnyJob, GraphJob, Job, NeuralJob, make_job
 from fedfraud_common.limits import MAX_SITES
-from fedfraud_common.metrics import Metrics
+from fedfraud_common.metrics.curves import Metrics
 from fedfraud_server.agreement import agree_columns
 from fedfraud_server.outcome import Comparison, Outcome, Summary
 from fedfraud_server.progress import Event, Progress
 
 if TYPE_CHECKING:
-    from fedfraud_common.predictors.own_modules import Builder
+    from fedfraud_common.predictors.custom_modules import Builder
 
 DEFAULT_SITES = 5
 
@@ -116,9 +116,9 @@ def simulate(
 
 def _registered(module: "Builder") -> str:
     """Under a name of its own, so that a later module with the same name cannot score this one's model."""
-    from fedfraud_common.predictors import own_modules
+    from fedfraud_common.predictors import custom_modules
 
-    own_modules.register(name := f"{getattr(module, '__name__', 'module')}-{secrets.token_hex(4)}", module)
+    custom_modules.register(name := f"{getattr(module, '__name__', 'module')}-{secrets.token_hex(4)}", module)
     return name
 
 

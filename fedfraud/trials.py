@@ -9,10 +9,10 @@ from fedfraud.simulated_sites import Share
 from fedfraud_client.data.edges import node_ids, places_among
 from fedfraud_client.data.table import Table
 from fedfraud_common.arrays import Array, Columns, Ints
-from fedfraud_common.columns import Kind
 from fedfraud_common.errors import FedfraudError
+from fedfraud_common.features.columns import Kind
 from fedfraud_common.job import GraphJob, Job
-from fedfraud_common.metrics import Curve, Metrics
+from fedfraud_common.metrics.curves import Curve, Metrics
 from fedfraud_common.model import Model
 
 _HELD_OUT = 0.2

@@ -11,9 +11,10 @@ import pandas as pd
 from fedfraud_client.app import client_app
 from fedfraud_client.folder import SiteFolder
 from fedfraud_client.gate import Gate
-from fedfraud_common import flower, identity
 from fedfraud_common.job import make_job
-from fedfraud_common.roster import Roster
+from fedfraud_common.protocol import flower
+from fedfraud_common.secagg import identity
+from fedfraud_common.secagg.roster import Roster
 from fedfraud_server.app import run_task
 from fedfraud_server.grids.in_process import InProcessGrid
 from fedfraud_server.progress import Progress

@@ -8,9 +8,9 @@ from flwr.clientapp import ClientApp
 
 from fedfraud_client.gate import Gate, Refusal, Suspended
 from fedfraud_client.site import Site
-from fedfraud_common import flower
 from fedfraud_common.errors import Code
-from fedfraud_common.records import MalformedError
+from fedfraud_common.protocol import flower
+from fedfraud_common.serialization import MalformedError
 
 _STATE = "fedfraud"
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from fedfraud_common.errors import FedfraudError
-from fedfraud_common.records import Record
+from fedfraud_common.serialization import Record
 
 _START = "0" * 64
 _LONGEST_LINE = 1 << 16

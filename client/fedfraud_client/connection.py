@@ -14,9 +14,9 @@ from fedfraud_client.app import client_app
 from fedfraud_client.dialling import Route, TurnedAwayError, raise_if_final
 from fedfraud_client.folder import SiteFolder
 from fedfraud_client.gate import Gate
-from fedfraud_common import flower, transport
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.heartbeat import Heartbeat
+from fedfraud_common.protocol import flower, transport
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
 _SECONDS_BETWEEN_REMINDERS = 60

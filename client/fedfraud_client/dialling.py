@@ -16,9 +16,10 @@ import grpc
 from cryptography import x509
 
 from fedfraud_client.folder import SiteFolder
-from fedfraud_common import identity, transport
 from fedfraud_common.errors import FedfraudError
-from fedfraud_common.protocol import PROTOCOL_VERSION
+from fedfraud_common.protocol import transport
+from fedfraud_common.protocol.messages import PROTOCOL_VERSION
+from fedfraud_common.secagg import identity
 
 _TIMEOUT = 10
 _MOST_CLOCK_SKEW = 300

@@ -5,11 +5,11 @@ Both live in memory only and end together, so no mask can be used twice.
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
-from fedfraud_common import identity
 from fedfraud_common.errors import Code, SiteError
-from fedfraud_common.masking import Masks
-from fedfraud_common.protocol import Link, MaskingKey, key_statement
-from fedfraud_common.roster import Roster
+from fedfraud_common.protocol.messages import Link, MaskingKey, key_statement
+from fedfraud_common.secagg import identity
+from fedfraud_common.secagg.masking import Masks
+from fedfraud_common.secagg.roster import Roster
 
 
 class Epoch:

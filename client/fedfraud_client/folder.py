@@ -15,13 +15,14 @@ from fedfraud_client.data.screening import Verdict, screen
 from fedfraud_client.data.source import Reading, SiteData
 from fedfraud_client.policy import Policy
 from fedfraud_client.site import Preparation
-from fedfraud_common import files, identity
+from fedfraud_common import files
 from fedfraud_common.errors import Code, FedfraudError, SiteError
 from fedfraud_common.model import Model
-from fedfraud_common.protocol import Open
-from fedfraud_common.records import Record
-from fedfraud_common.roster import Roster, SiteName
-from fedfraud_common.transport import Address, Kit
+from fedfraud_common.protocol.messages import Open
+from fedfraud_common.protocol.transport import Address, Kit
+from fedfraud_common.secagg import identity
+from fedfraud_common.secagg.roster import Roster, SiteName
+from fedfraud_common.serialization import Record
 
 SETTINGS, KEY, REQUEST, KIT = "site.toml", "site.key", "request.pem", "kit.toml"
 ROSTER, PROPOSED_ROSTER = "roster.toml", "roster.proposed.toml"

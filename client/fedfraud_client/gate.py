@@ -29,10 +29,8 @@ from fedfraud_client.inspection import inspect, listed_kinds
 from fedfraud_client.policy import Policy
 from fedfraud_client.site import Site
 from fedfraud_client.workspace import Workspace
-from fedfraud_common import identity
 from fedfraud_common.errors import Code, SiteError
-from fedfraud_common.masking import digest
-from fedfraud_common.protocol import (
+from fedfraud_common.protocol.messages import (
     Close,
     Findings,
     Greet,
@@ -44,8 +42,17 @@ from fedfraud_common.protocol import (
     Request,
     Step,
 )
-from fedfraud_common.questions import Fact, LocalTrees, LocalUpdate, Question, TrainLocally, UseColumns
-from fedfraud_common.records import BytesField, MalformedError, Record
+from fedfraud_common.protocol.questions import (
+    Fact,
+    LocalTrees,
+    LocalUpdate,
+    Question,
+    TrainLocally,
+    UseColumns,
+)
+from fedfraud_common.secagg import identity
+from fedfraud_common.secagg.masking import digest
+from fedfraud_common.serialization import BytesField, MalformedError, Record
 
 
 @dataclass(frozen=True)

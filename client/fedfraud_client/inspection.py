@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from fedfraud_client.labelled import LabelledColumns
 from fedfraud_client.policy import Policy
 from fedfraud_client.site import Records, Site
-from fedfraud_common.columns import Kind, column_key
 from fedfraud_common.errors import SiteError
+from fedfraud_common.features.columns import Kind, column_key
 from fedfraud_common.job import Job
-from fedfraud_common.roster import Roster
+from fedfraud_common.secagg.roster import Roster
 
 
 def listed_kinds(policy: Policy, records: Records) -> dict[str, Kind]:

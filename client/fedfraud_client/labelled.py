@@ -6,14 +6,15 @@ import numpy as np
 
 from fedfraud_client.rows import Nodes, Rows
 from fedfraud_client.site import Records
-from fedfraud_common import cells, parallel, row_keys
+from fedfraud_common import parallel
 from fedfraud_common.arrays import Bools, Hashes, Ints, Keys
-from fedfraud_common.columns import Kind, column_key
 from fedfraud_common.errors import Code, SiteError
+from fedfraud_common.features import quantile_grid, row_hashes
+from fedfraud_common.features.columns import Kind, column_key
+from fedfraud_common.features.schema import DEGREE, Input, Schema
 from fedfraud_common.job import AgnnJob, GraphJob, Job
-from fedfraud_common.questions import CountCells, SplitRows
-from fedfraud_common.records import MalformedError
-from fedfraud_common.schema import DEGREE, Input, Schema
+from fedfraud_common.protocol.questions import CountCells, SplitRows
+from fedfraud_common.serialization import MalformedError
 
 
 class LabelledColumns:
@@ -36,7 +37,7 @@ class LabelledColumns:
         if (self.labels < 0).all():
             raise SiteError(Code.NO_ROWS, f"every label in column {job.label!r} is blank")
         ordered = (self.columns[name] for name in sorted(self._kinds, key=column_key))
-        self._keys = row_keys.content_keys(ordered, len(self.labels), job.seed)
+        self._keys = row_hashes.content_keys(ordered, len(self.labels), job.seed)
         self._sorted: dict[Input, Keys] = {}
         self.training: Bools = self.labels >= 0
         self.validation: Bools = np.zeros(len(self.labels), bool)
@@ -55,10 +56,10 @@ class LabelledColumns:
             if split.train_before is not None:
                 training &= ~(when >= split.train_before)
         if split.share:
-            keys = row_keys.distinct_keys(self._keys)
+            keys = row_hashes.distinct_keys(self._keys)
             if self._entities is not None:  # A card's rows stay together, or validation would flatter.
-                keys = np.where(self._entities, row_keys.mix(self._entities, self._job.seed), keys)
-            validation = training & (row_keys.uniform(keys) < split.share)
+                keys = np.where(self._entities, row_hashes.mix(self._entities, self._job.seed), keys)
+            validation = training & (row_hashes.uniform(keys) < split.share)
         self.training, self.validation = training & ~validation, validation
         self._sorted.clear()
 
@@ -79,7 +80,9 @@ class LabelledColumns:
         self._prepare(question.inputs)
 
         def count(asked: tuple[Input, Ints]) -> Ints:
-            return cells.count_subcells(self._sorted_keys(asked[0]), asked[1], question.bits, question.finer)
+            return quantile_grid.count_subcells(
+                self._sorted_keys(asked[0]), asked[1], question.bits, question.finer
+            )
 
         return np.concatenate(parallel.each(count, zip(question.inputs, question.starts, strict=True)))
 
@@ -94,7 +97,7 @@ class LabelledColumns:
         if self.graph and (
             lacking := [each for each in inputs if each.around and each.name not in self.columns]
         ):
-            from fedfraud_common.neighbourhoods import neighbourhood_columns
+            from fedfraud_common.features.graph_features import neighbourhood_columns
 
             self.columns |= neighbourhood_columns(lacking, self.columns, self.graph)
 
@@ -102,9 +105,9 @@ class LabelledColumns:
         if source not in self._sorted:
             values = source.read(self.columns)[self.training]
             if source.view == "category":
-                keys = cells.category_keys(self._once_per_entity(values))
+                keys = quantile_grid.category_keys(self._once_per_entity(values))
             else:
-                keys = cells.number_keys(values)
+                keys = quantile_grid.number_keys(values)
             keys.sort()
             self._sorted[source] = keys
         return self._sorted[source]

@@ -4,12 +4,12 @@ from typing import Literal
 
 from pydantic import Field
 
-from fedfraud_common.columns import column_key
 from fedfraud_common.errors import Code, SiteError
+from fedfraud_common.features.columns import column_key
 from fedfraud_common.job import JOBS, AveragingJob, GraphJob, Job, MergeJob, Names
 from fedfraud_common.limits import MIN_COHORT
-from fedfraud_common.records import Record
-from fedfraud_common.roster import Roster
+from fedfraud_common.secagg.roster import Roster
+from fedfraud_common.serialization import Record
 
 Permission = Literal["local-trees", "unmasked-updates"]
 _REFUSALS = {"local-trees": Code.LOCAL_TREES_NOT_ALLOWED, "unmasked-updates": Code.UNMASKED_NOT_ALLOWED}

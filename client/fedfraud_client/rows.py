@@ -6,14 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from fedfraud_common import row_keys
 from fedfraud_common.arrays import Array, Doubles, Floats, Hashes, Ints
-from fedfraud_common.graph import Graph
-from fedfraud_common.masking import digest
+from fedfraud_common.features import row_hashes
+from fedfraud_common.features.graph import Graph
+from fedfraud_common.features.schema import Schema
 from fedfraud_common.predictors.base import Predictor
-from fedfraud_common.questions import RowSet
-from fedfraud_common.records import MalformedError
-from fedfraud_common.schema import Schema
+from fedfraud_common.protocol.questions import RowSet
+from fedfraud_common.secagg.masking import digest
+from fedfraud_common.serialization import MalformedError
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Rows:
     @cached_property
     def draws(self) -> Doubles:
         """For sampling: a number below 1 for each row, apart from its copies' and from the split's."""
-        return row_keys.uniform(row_keys.mix(row_keys.distinct_keys(self.keys), 1))
+        return row_hashes.uniform(row_hashes.mix(row_hashes.distinct_keys(self.keys), 1))
 
     def take(self, chosen: Array | slice) -> "Rows":
         return Rows([feature[chosen] for feature in self.values], self.labels[chosen], self.keys[chosen])

@@ -9,14 +9,14 @@ from pydantic import Field
 from fedfraud_client.audit import Entry
 from fedfraud_client.policy import Policy
 from fedfraud_common.arrays import Columns
-from fedfraud_common.columns import BINARY, Kind, Labelling
-from fedfraud_common.graph import Graph
-from fedfraud_common.identity import PrivateKey
+from fedfraud_common.features.columns import BINARY, Kind, Labelling
+from fedfraud_common.features.graph import Graph
 from fedfraud_common.model import Model
-from fedfraud_common.protocol import Open
-from fedfraud_common.questions import SplitRows
-from fedfraud_common.records import Record
-from fedfraud_common.roster import Roster
+from fedfraud_common.protocol.messages import Open
+from fedfraud_common.protocol.questions import SplitRows
+from fedfraud_common.secagg.identity import PrivateKey
+from fedfraud_common.secagg.roster import Roster
+from fedfraud_common.serialization import Record
 
 
 class Records(Protocol):

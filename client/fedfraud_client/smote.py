@@ -10,8 +10,8 @@ import numpy as np
 
 from fedfraud_client.rows import Material, Rows
 from fedfraud_common.arrays import Floats
-from fedfraud_common.row_keys import content_keys
-from fedfraud_common.schema import Feature
+from fedfraud_common.features.row_hashes import content_keys
+from fedfraud_common.features.schema import Feature
 
 _NEIGHBOURS = 5
 _ONE_HOT = np.float32(math.sqrt(0.5))  # Two categories are then one unit apart.

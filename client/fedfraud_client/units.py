@@ -4,7 +4,7 @@ import numpy as np
 
 from fedfraud_client.rows import Material
 from fedfraud_common.arrays import Floats
-from fedfraud_common.schema import Feature
+from fedfraud_common.features.schema import Feature
 
 _GROSS_FACTOR = 20
 _SAMPLE_ROWS = 5000

@@ -13,12 +13,13 @@ from fedfraud_client.site import Preparation, Records
 from fedfraud_client.trainers import trainer_for
 from fedfraud_client.trainers.base import Answer, Trainer
 from fedfraud_client.units import warn_of_other_units
-from fedfraud_common import fixed_point, parallel
+from fedfraud_common import parallel
 from fedfraud_common.arrays import Floats, Ints
-from fedfraud_common.effects import column_effects
+from fedfraud_common.attribution import column_effects
+from fedfraud_common.features.schema import Feature
 from fedfraud_common.job import AnyJob
-from fedfraud_common.metrics import FINE_CELLS, Curve, count_scores, shown
-from fedfraud_common.questions import (
+from fedfraud_common.metrics.curves import FINE_CELLS, Curve, count_scores, shown
+from fedfraud_common.protocol.questions import (
     TALLY_BITS,
     CountBins,
     CountCells,
@@ -33,8 +34,8 @@ from fedfraud_common.questions import (
     UseColumns,
     UseSchema,
 )
-from fedfraud_common.records import MalformedError
-from fedfraud_common.schema import Feature
+from fedfraud_common.secagg import fixed_point
+from fedfraud_common.serialization import MalformedError
 
 
 class Workspace:

@@ -6,8 +6,8 @@ from typing import Annotated, ClassVar, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from fedfraud_common.columns import Labelling, column_key, plain_text
 from fedfraud_common.errors import FedfraudError
+from fedfraud_common.features.columns import Labelling, column_key, plain_text
 from fedfraud_common.limits import (
     MAX_CLASSES,
     MAX_COLUMNS,
@@ -19,7 +19,7 @@ from fedfraud_common.limits import (
     MIN_COHORT,
     MIN_ROWS,
 )
-from fedfraud_common.records import Record, require
+from fedfraud_common.serialization import Record, require
 
 MAX_ROUNDS = 100_000
 

@@ -9,15 +9,15 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from fedfraud_common.arrays import Array, Columns, Doubles, Ints
-from fedfraud_common.calibration import Calibration
-from fedfraud_common.drift import Profile
-from fedfraud_common.graph import Graph
+from fedfraud_common.features.graph import Graph
+from fedfraud_common.features.schema import Schema
 from fedfraud_common.job import AnyJob
-from fedfraud_common.metrics import Curve, cell_margins, sigmoid
+from fedfraud_common.metrics.calibration import Calibration
+from fedfraud_common.metrics.curves import Curve, cell_margins, sigmoid
+from fedfraud_common.metrics.drift import Profile
 from fedfraud_common.predictors import AnyPredictor
-from fedfraud_common.records import Record, require
-from fedfraud_common.roster import SiteName
-from fedfraud_common.schema import Schema
+from fedfraud_common.secagg.roster import SiteName
+from fedfraud_common.serialization import Record, require
 
 FORMAT_VERSION = 1
 MODEL_FILE = "model.fedfraud"

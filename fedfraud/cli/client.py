@@ -33,7 +33,7 @@ def init(
     """Make a site's folder, its key and its request to join."""
     from fedfraud.cli.tables import show_columns
     from fedfraud_client.folder import REQUEST, SETTINGS, SiteFolder
-    from fedfraud_common import identity
+    from fedfraud_common.secagg import identity
 
     chosen = options.given(min_cohort=min_cohort, allow=allow or None, proxy=proxy)
     chosen |= options.reading(query, encoding, decimal, date_order).model_dump(exclude_none=True)

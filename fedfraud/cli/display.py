@@ -11,7 +11,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 
 from fedfraud.reports import REPORT_FILE
-from fedfraud_common.metrics import Metrics, shown
+from fedfraud_common.metrics.curves import Metrics, shown
 from fedfraud_common.model import MODEL_FILE
 from fedfraud_server.outcome import Summary
 from fedfraud_server.progress import Event

@@ -42,7 +42,7 @@ def approve(
     out: Annotated[Path, typer.Option(help="The kit file to send back.")],
 ) -> None:
     """Make a site a member."""
-    from fedfraud_common import identity
+    from fedfraud_common.secagg import identity
     from fedfraud_server.folder import CoordinatorFolder
 
     certificate = CoordinatorFolder(folder).approve(request, out)

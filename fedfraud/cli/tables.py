@@ -9,8 +9,8 @@ from fedfraud.reports import percent
 from fedfraud_client.audit import AuditLog
 from fedfraud_client.data.screening import Verdict
 from fedfraud_client.policy import Policy
-from fedfraud_common.columns import Kind
-from fedfraud_common.metrics import shown
+from fedfraud_common.features.columns import Kind
+from fedfraud_common.metrics.curves import shown
 from fedfraud_server.status import JobStatus, Status
 
 _DRIFTS_SHOWN = 10

@@ -16,7 +16,7 @@ from fedfraud.warm_up import warm_up
 from fedfraud_common import files
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import AnyJob, GraphJob, MergeJob, make_job
-from fedfraud_common.metrics import Curve, shown
+from fedfraud_common.metrics.curves import Curve, shown
 
 
 def run(model: str | None, out: Path, *, telecom: bool) -> None:

@@ -8,7 +8,7 @@ import jinja2
 from fedfraud.description import model_card
 from fedfraud.reports import charts
 from fedfraud_common import files
-from fedfraud_common.metrics import shown
+from fedfraud_common.metrics.curves import shown
 from fedfraud_common.model import Model
 from fedfraud_server.outcome import Outcome
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedfraud_common.metrics import Metrics
+from fedfraud_common.metrics.curves import Metrics
 from fedfraud_server.outcome import Round
 
 WIDTH, HEIGHT = 420, 270

@@ -15,11 +15,11 @@ from fedfraud_client.data.edges import node_ids, places_among
 from fedfraud_client.data.source import Reading, SiteData, open_table
 from fedfraud_client.labelled import LabelledColumns
 from fedfraud_common.arrays import Array, Bools, Floats
-from fedfraud_common.columns import Kind
-from fedfraud_common.graph import Graph
+from fedfraud_common.features.columns import Kind
+from fedfraud_common.features.graph import Graph
 from fedfraud_common.job import AgnnJob, make_job
-from fedfraud_common.metrics import Curve, Metrics
-from fedfraud_common.questions import SplitRows
+from fedfraud_common.metrics.curves import Curve, Metrics
+from fedfraud_common.protocol.questions import SplitRows
 from fedfraud_server.outcome import Round
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
-from fedfraud_common.masking import digest
-from fedfraud_common.records import Record
+from fedfraud_common.secagg.masking import digest
+from fedfraud_common.serialization import Record
 
 Settings = dict[str, JsonValue]
 

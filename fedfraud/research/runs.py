@@ -13,10 +13,10 @@ from fedfraud.simulation import DEFAULT_SITES, simulate
 from fedfraud.warm_up import warm_up
 from fedfraud_client.data.source import open_table
 from fedfraud_common.arrays import Array, Ints
-from fedfraud_common.columns import Kind, Labelling
+from fedfraud_common.features.columns import Kind, Labelling
 from fedfraud_common.job import JOBS
-from fedfraud_common.metrics import Metrics
-from fedfraud_common.records import Record
+from fedfraud_common.metrics.curves import Metrics
+from fedfraud_common.serialization import Record
 from fedfraud_server.outcome import Comparison, Round
 
 _SITE = "simulated site"

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fedfraud_common.columns import Kind
+from fedfraud_common.features.columns import Kind
 from fedfraud_common.limits import MAX_REASONS, MAX_RECORDS
 from fedfraud_common.model import Model
 

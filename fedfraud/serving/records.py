@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from fedfraud_client.data import numbers, times
 from fedfraud_client.data.batches import CellError
-from fedfraud_common import effects
+from fedfraud_common import attribution
 from fedfraud_common.arrays import Array
-from fedfraud_common.columns import Kind, category_bucket, column_key
 from fedfraud_common.errors import FedfraudError
+from fedfraud_common.features.columns import Kind, category_bucket, column_key
 from fedfraud_common.job import GraphJob
 from fedfraud_common.model import Model
 
@@ -51,8 +51,8 @@ class RecordScorer:
             {"score": score, "alert": int(score >= model.threshold)} for score in scores
         ]
         if reasons:
-            strongest = effects.strongest(
-                effects.column_effects(model.encoder, model.predictor, values), reasons
+            strongest = attribution.strongest(
+                attribution.column_effects(model.encoder, model.predictor, values), reasons
             )
             for result, row, places in zip(results, rows, strongest.T, strict=True):
                 columns = [model.encoder.sources[place] for place in places if place >= 0]

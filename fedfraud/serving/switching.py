@@ -16,7 +16,7 @@ from fedfraud.serving.records import RecordScorer
 from fedfraud_common import files
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.model import Model
-from fedfraud_common.records import Record
+from fedfraud_common.serialization import Record
 
 log = logging.getLogger("fedfraud.service")
 

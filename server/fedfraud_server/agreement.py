@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Final
 
-from fedfraud_common.columns import Kind, column_key
 from fedfraud_common.errors import FedfraudError
+from fedfraud_common.features.columns import Kind, column_key
+from fedfraud_common.features.schema import DEGREE, Input
 from fedfraud_common.job import GraphBoostJob, Job
 from fedfraud_common.limits import MIN_COHORT
-from fedfraud_common.schema import DEGREE, Input
 
 _AS = {Kind.NUMBER: "numbers", Kind.CATEGORY: "text", Kind.TIME: "times"}
 _MOST_PROBLEMS_SHOWN = 20

@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKeyTypes
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from fedfraud_common import identity
+from fedfraud_common.secagg import identity
 
 AUTHORITY_DAYS = 20 * 365
 CERTIFICATE_DAYS = 2 * 365

@@ -7,12 +7,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from fedfraud_common import cells
 from fedfraud_common.arrays import Bools, Doubles, Floats, Ints
-from fedfraud_common.columns import CATEGORY_BITS
+from fedfraud_common.features import quantile_grid
+from fedfraud_common.features.columns import CATEGORY_BITS
+from fedfraud_common.features.schema import MAX_CODES, Feature, Input
 from fedfraud_common.limits import MIN_ROWS
-from fedfraud_common.questions import CountCells
-from fedfraud_common.schema import MAX_CODES, Feature, Input
+from fedfraud_common.protocol.questions import CountCells
 from fedfraud_server.federation import Federation
 
 _LEVELS = (0, 8, 12, 16, 20, 24, 28, 32)
@@ -38,12 +38,14 @@ class Census:
         return np.cumulative_sum(self.counts, include_initial=True)
 
     def share_below(self, value: float) -> float:
-        return float(self.counts[cells.key_numbers(self.starts) < value].sum() / self.rows)
+        return float(self.counts[quantile_grid.key_numbers(self.starts) < value].sum() / self.rows)
 
     def quantile(self, share: float) -> float:
         """The start of the cell at `share` of the rows, kept `MIN_ROWS` from either end."""
         rank = np.clip(share * self.rows, MIN_ROWS, self.rows - MIN_ROWS)
-        return float(cells.key_numbers(self.starts)[np.searchsorted(self.ranks, rank, side="right") - 1])
+        return float(
+            quantile_grid.key_numbers(self.starts)[np.searchsorted(self.ranks, rank, side="right") - 1]
+        )
 
     def spaced(self, candidates: Iterable[int]) -> Floats:
         """The starts of those cells that leave `MIN_ROWS` rows between each other and to either end."""
@@ -51,7 +53,7 @@ class Census:
         for cell in candidates:
             if ranks[cell] - ranks[chosen[-1]] >= MIN_ROWS and ranks[-1] - ranks[cell] >= MIN_ROWS:
                 chosen.append(cell)
-        return np.unique(cells.key_numbers(self.starts[chosen[1:]]))
+        return np.unique(quantile_grid.key_numbers(self.starts[chosen[1:]]))
 
     @cached_property
     def _steps(self) -> Floats:
@@ -59,7 +61,9 @@ class Census:
 
     def rounded_down(self, value: float) -> float:
         """To one of some fixed values, so that two results never differ by fewer than `MIN_ROWS` rows."""
-        return float(self._steps[self._steps <= value].max(initial=cells.key_numbers(self.starts[:1])[0]))
+        return float(
+            self._steps[self._steps <= value].max(initial=quantile_grid.key_numbers(self.starts[:1])[0])
+        )
 
 
 def take_census(
@@ -78,7 +82,7 @@ def take_census(
             )
             total = federation.sum(question, question.length)
             for index in batch:
-                starts = cells.subcells(fresh[index], bits, finer).ravel()
+                starts = quantile_grid.subcells(fresh[index], bits, finer).ravel()
                 counts, total = np.split(total, [len(starts)])
                 found[index] = census = _refined(found[index], fresh[index], starts, counts)
                 if inputs[index].view == "category":
@@ -147,7 +151,7 @@ def describe_features(federation: Federation, inputs: Sequence[Input], rows: int
             commonest = np.argsort(-census.counts, kind="stable")[:MAX_CODES]
             coded = commonest[census.counts[commonest] >= MIN_ROWS]
             feature = feature.model_copy(
-                update={"buckets": tuple(cells.key_buckets(census.starts[coded]).tolist())}
+                update={"buckets": tuple(quantile_grid.key_buckets(census.starts[coded]).tolist())}
             )
             varies = len(coded) > 0 and len(census.counts) > 1
         elif varies := census.rows >= 2 * MIN_ROWS:

@@ -7,10 +7,10 @@ from typing import TypeVar
 import numpy as np
 
 from fedfraud_common.errors import FedfraudError
-from fedfraud_common.masking import digest
-from fedfraud_common.records import BytesField, Record
-from fedfraud_common.roster import Roster
-from fedfraud_common.schema import Schema
+from fedfraud_common.features.schema import Schema
+from fedfraud_common.secagg.masking import digest
+from fedfraud_common.secagg.roster import Roster
+from fedfraud_common.serialization import BytesField, Record
 
 Saved = TypeVar("Saved", bound=Record)
 

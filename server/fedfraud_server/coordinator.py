@@ -7,10 +7,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
-from fedfraud_common import flower
 from fedfraud_common.errors import Code, FedfraudError
 from fedfraud_common.heartbeat import Heartbeat
-from fedfraud_common.roster import Roster
+from fedfraud_common.protocol import flower
+from fedfraud_common.secagg.roster import Roster
 from fedfraud_server import enquiries
 from fedfraud_server.app import run_task
 from fedfraud_server.federation import DeadlineError

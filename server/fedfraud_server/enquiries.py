@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 from flwr.app import Message
 from flwr.serverapp import Grid
 
-from fedfraud_common import flower
 from fedfraud_common.errors import Code, FedfraudError
 from fedfraud_common.job import AnyJob
-from fedfraud_common.protocol import Findings, Greet, Inspect, Introduction, Request
-from fedfraud_common.roster import Roster
+from fedfraud_common.protocol import flower
+from fedfraud_common.protocol.messages import Findings, Greet, Inspect, Introduction, Request
+from fedfraud_common.secagg.roster import Roster
 from fedfraud_server.agreement import agree_columns
 from fedfraud_server.replies import RefusedError, explain, unpack_reply
 

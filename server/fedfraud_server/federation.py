@@ -10,16 +10,16 @@ from typing import TypeVar
 import numpy as np
 from flwr.serverapp import Grid
 
-from fedfraud_common import flower
 from fedfraud_common.arrays import Ints
 from fedfraud_common.errors import Code, FedfraudError
 from fedfraud_common.job import AnyJob
 from fedfraud_common.limits import MAX_MESSAGE_BYTES, MAX_SUM_LENGTH
-from fedfraud_common.masking import WORD
 from fedfraud_common.model import Model
-from fedfraud_common.protocol import Close, Link, Offer, Open, Step
-from fedfraud_common.questions import Fact, Question
-from fedfraud_common.roster import Roster
+from fedfraud_common.protocol import flower
+from fedfraud_common.protocol.messages import Close, Link, Offer, Open, Step
+from fedfraud_common.protocol.questions import Fact, Question
+from fedfraud_common.secagg.masking import WORD
+from fedfraud_common.secagg.roster import Roster
 from fedfraud_server.outcome import Traffic
 from fedfraud_server.progress import Progress
 from fedfraud_server.replies import RefusedError, Reply, body_of, unpack_reply

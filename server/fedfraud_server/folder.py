@@ -8,12 +8,13 @@ from typing import Literal
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKeyTypes
 
-from fedfraud_common import files, identity
+from fedfraud_common import files
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.limits import MAX_SITES
-from fedfraud_common.records import Record
-from fedfraud_common.roster import SITE_NAME, Roster
-from fedfraud_common.transport import Address, Kit, split_address
+from fedfraud_common.protocol.transport import Address, Kit, split_address
+from fedfraud_common.secagg import identity
+from fedfraud_common.secagg.roster import SITE_NAME, Roster
+from fedfraud_common.serialization import Record
 from fedfraud_server.authority import Authority
 
 SETTINGS = "server.toml"

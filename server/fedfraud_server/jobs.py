@@ -19,8 +19,8 @@ from typing import Self
 from fedfraud_common import files
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import AnyJob, make_job
-from fedfraud_common.masking import digest
-from fedfraud_common.roster import Roster
+from fedfraud_common.secagg.masking import digest
+from fedfraud_common.secagg.roster import Roster
 from fedfraud_server.progress import Event
 
 _DATABASE, _RESULTS = "jobs.sqlite", "jobs"

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Literal, Self
 
 from fedfraud_common import files
-from fedfraud_common.metrics import Budget, Curve, Metrics, shown
+from fedfraud_common.metrics.curves import Budget, Curve, Metrics, shown
 from fedfraud_common.model import MODEL_FILE, Model
-from fedfraud_common.records import Record
+from fedfraud_common.serialization import Record
 
 METRICS_FILE = "metrics.json"
 

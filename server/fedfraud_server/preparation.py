@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedfraud_common.arrays import Bools, Ints
-from fedfraud_common.columns import Kind
-from fedfraud_common.drift import Shares
 from fedfraud_common.errors import FedfraudError
+from fedfraud_common.features.columns import Kind
+from fedfraud_common.features.schema import Input, Schema
 from fedfraud_common.job import GraphJob, Job
 from fedfraud_common.limits import MAX_ROWS, MIN_COHORT, MIN_ROWS
-from fedfraud_common.metrics import Curve
-from fedfraud_common.questions import (
+from fedfraud_common.metrics.curves import Curve
+from fedfraud_common.metrics.drift import Shares
+from fedfraud_common.protocol.questions import (
     CountBins,
     CountEdges,
     CountHolders,
@@ -20,7 +21,6 @@ from fedfraud_common.questions import (
     UseColumns,
     UseSchema,
 )
-from fedfraud_common.schema import Input, Schema
 from fedfraud_server.agreement import agree_columns, inputs_of, telling_columns
 from fedfraud_server.census import Census, describe_features, take_census
 from fedfraud_server.federation import Federation

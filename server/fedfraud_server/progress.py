@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Literal
 
-from fedfraud_common.records import Record
+from fedfraud_common.serialization import Record
 
 
 class Event(Record):

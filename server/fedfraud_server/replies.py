@@ -5,9 +5,9 @@ from typing import TypeVar
 
 from flwr.app import Message
 
-from fedfraud_common import flower
 from fedfraud_common.errors import EXPLANATIONS, Code, FedfraudError
-from fedfraud_common.records import MalformedError, Record
+from fedfraud_common.protocol import flower
+from fedfraud_common.serialization import MalformedError, Record
 
 Reply = TypeVar("Reply", bound=Record)
 

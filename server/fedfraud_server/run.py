@@ -10,11 +10,11 @@ from flwr.serverapp.strategy import Strategy
 
 from fedfraud_common.arrays import Ints
 from fedfraud_common.errors import FedfraudError
-from fedfraud_common.metrics import COARSE_CELLS, Curve
+from fedfraud_common.features.schema import Schema
+from fedfraud_common.metrics.curves import COARSE_CELLS, Curve
 from fedfraud_common.predictors import AnyPredictor
-from fedfraud_common.questions import CountScores, RowSet
-from fedfraud_common.records import Record
-from fedfraud_common.schema import Schema
+from fedfraud_common.protocol.questions import CountScores, RowSet
+from fedfraud_common.serialization import Record
 from fedfraud_server.checkpoint import CheckpointFile
 from fedfraud_server.federation import Federation
 from fedfraud_server.outcome import Round

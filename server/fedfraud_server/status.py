@@ -1,7 +1,7 @@
 """What `server status` shows."""
 
-from fedfraud_common import identity
-from fedfraud_common.records import Record
+from fedfraud_common.secagg import identity
+from fedfraud_common.serialization import Record
 from fedfraud_server.folder import CoordinatorFolder
 from fedfraud_server.jobs import JobQueue, QueuedJob
 

@@ -9,15 +9,15 @@ import numpy as np
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
-from fedfraud_common.drift import Profile, Shares
-from fedfraud_common.effects import usefulness
+from fedfraud_common.attribution import usefulness
 from fedfraud_common.job import AnyJob, BoostJob, make_job
-from fedfraud_common.metrics import FINE_CELLS, Curve
+from fedfraud_common.metrics.curves import FINE_CELLS, Curve
+from fedfraud_common.metrics.drift import Profile, Shares
 from fedfraud_common.model import Model
 from fedfraud_common.predictors import AnyPredictor
 from fedfraud_common.predictors.base import RowPredictor
-from fedfraud_common.questions import SumEffects
-from fedfraud_common.roster import Roster
+from fedfraud_common.protocol.questions import SumEffects
+from fedfraud_common.secagg.roster import Roster
 from fedfraud_server.checkpoint import CheckpointFile
 from fedfraud_server.federation import Federation
 from fedfraud_server.outcome import Outcome, Summary

@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 from fedfraud_client.gate import Gate, Refusal, Reply, Suspended
-from fedfraud_common import flower, identity
-from fedfraud_common.columns import Kind
 from fedfraud_common.errors import Code, FedfraudError
+from fedfraud_common.features.columns import Kind
+from fedfraud_common.features.schema import Feature, Input, Schema
 from fedfraud_common.job import make_job
-from fedfraud_common.protocol import Greet, Link, Offer, Open, Step
-from fedfraud_common.questions import (
+from fedfraud_common.protocol import flower
+from fedfraud_common.protocol.messages import Greet, Link, Offer, Open, Step
+from fedfraud_common.protocol.questions import (
     CountBins,
     CountCells,
     CountRows,
@@ -20,8 +21,8 @@ from fedfraud_common.questions import (
     UseColumns,
     UseSchema,
 )
-from fedfraud_common.roster import Roster
-from fedfraud_common.schema import Feature, Input, Schema
+from fedfraud_common.secagg import identity
+from fedfraud_common.secagg.roster import Roster
 from fedfraud_server.jobs import new_job_id
 from support import Consortium, payments, run, thirds
 

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from fedfraud_client.workspace import Workspace
-from fedfraud_common import flower
-from fedfraud_common.columns import category_bucket
 from fedfraud_common.errors import FedfraudError
-from fedfraud_common.masking import Masks
-from fedfraud_common.protocol import Request, Step
-from fedfraud_common.questions import Question
+from fedfraud_common.features.columns import category_bucket
+from fedfraud_common.protocol import flower
+from fedfraud_common.protocol.messages import Request, Step
+from fedfraud_common.protocol.questions import Question
+from fedfraud_common.secagg.masking import Masks
 from support import Consortium, payments
 
 CATEGORY, AMOUNT, CARD = "diplomatic pouch", 987654.25, 4539578763621486

@@ -11,8 +11,8 @@ import pytest
 
 from fedfraud_client.data.screening import screen
 from fedfraud_client.data.source import Reading, open_table
-from fedfraud_common.columns import Kind, Labelling
 from fedfraud_common.errors import Code, SiteError
+from fedfraud_common.features.columns import Kind, Labelling
 from support import payments
 
 KINDS = {

@@ -6,8 +6,8 @@ import pytest
 from fedfraud_client.rows import Material, Rows
 from fedfraud_client.smote import synthetic_frauds
 from fedfraud_client.trainers.averaging import performance_weight
-from fedfraud_common.metrics import Curve
-from fedfraud_common.schema import Feature, Schema
+from fedfraud_common.features.schema import Feature, Schema
+from fedfraud_common.metrics.curves import Curve
 
 FEATURES = (
     Feature(column="x", view="number", edges=(0.0,)),

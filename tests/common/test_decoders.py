@@ -9,14 +9,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fedfraud
-from fedfraud_common import flower
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import make_job, parse_assignments
 from fedfraud_common.model import Model
 from fedfraud_common.predictors.trees import Trees
-from fedfraud_common.protocol import Request, Step
-from fedfraud_common.questions import CountRows
-from fedfraud_common.records import MalformedError, Record
+from fedfraud_common.protocol import flower
+from fedfraud_common.protocol.messages import Request, Step
+from fedfraud_common.protocol.questions import CountRows
+from fedfraud_common.serialization import MalformedError, Record
 from support import payments
 
 EDITS = st.lists(st.tuples(st.floats(0, 1, exclude_max=True), st.integers(0, 255)), min_size=1, max_size=3)

@@ -6,15 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from fedfraud_common.graph import Graph
-from fedfraud_common.neighbourhoods import neighbourhood_columns
-from fedfraud_common.predictors import graph_network, network
+from fedfraud_common.features.graph import Graph
+from fedfraud_common.features.graph_features import neighbourhood_columns
+from fedfraud_common.features.schema import Feature, Input, Schema
+from fedfraud_common.predictors import agnn_torch, cnn_torch
 from fedfraud_common.predictors.cnn import layer_shapes
 from fedfraud_common.predictors.layers import initial_parameters, parameter_count
 from fedfraud_common.predictors.neighbour_sampling import sample_neighbours
+from fedfraud_common.predictors.torch_runtime import layers_of
 from fedfraud_common.predictors.tree_nodes import Leaf, Split, bit_set, flattened
-from fedfraud_common.schema import Feature, Input, Schema
-from fedfraud_common.tensors import layers_of
 
 SEEDS = st.integers(0, 10**6)
 
@@ -77,7 +77,7 @@ def test_the_cnn_equals_its_conv1d_form(inputs):
     expected = functional.linear(
         functional.linear(hidden.transpose(1, 2).flatten(1), *layers[-4:-2]).relu(), *layers[-2:]
     )
-    torch.testing.assert_close(network.logits(layers, rows), expected)
+    torch.testing.assert_close(cnn_torch.logits(layers, rows), expected)
 
 
 def test_wide_tables_do_not_blow_the_models_up():
@@ -109,10 +109,10 @@ def test_sampled_aggregation_and_its_gradient_equal_the_dense_ones(seed, share, 
 
     kept = kept | np.eye(30, dtype=bool) * with_own
     features = torch.tensor(
-        random.normal(size=(30, 4)), dtype=torch.float32, requires_grad=True, device=graph_network.DEVICE
+        random.normal(size=(30, 4)), dtype=torch.float32, requires_grad=True, device=agnn_torch.DEVICE
     )
     dense = torch.tensor(kept / np.maximum(kept.sum(axis=1, keepdims=True), 1)).to(features) @ features
-    ours = graph_network._aggregate(features, graph, sampled, with_own)
+    ours = agnn_torch._aggregate(features, graph, sampled, with_own)
     torch.testing.assert_close(ours, dense)
     torch.testing.assert_close(
         *(torch.autograd.grad(mean.square().sum(), features) for mean in (ours, dense))

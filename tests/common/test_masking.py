@@ -4,10 +4,10 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedfraud_common import fixed_point, identity
 from fedfraud_common.errors import Code, SiteError
-from fedfraud_common.masking import WORD, Masks, digest
-from fedfraud_common.roster import Roster
+from fedfraud_common.secagg import fixed_point, identity
+from fedfraud_common.secagg.masking import WORD, Masks, digest
+from fedfraud_common.secagg.roster import Roster
 
 
 def make_masks(count):

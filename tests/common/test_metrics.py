@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
-from fedfraud_common import cells
-from fedfraud_common.calibration import Calibration
-from fedfraud_common.drift import Shares
-from fedfraud_common.metrics import FINE_CELLS, Curve, count_scores, log_loss, sigmoid
+from fedfraud_common.features import quantile_grid
+from fedfraud_common.metrics.calibration import Calibration
+from fedfraud_common.metrics.curves import FINE_CELLS, Curve, count_scores, log_loss, sigmoid
+from fedfraud_common.metrics.drift import Shares
 
 
 def scored(seed, rows=4000):
@@ -67,9 +67,9 @@ def test_calibration_keeps_the_ranking_of_separable_reversed_and_constant_scores
 @given(st.lists(st.floats(-(2.0**99), 2.0**99, width=32), min_size=1))
 def test_keys_keep_the_order_of_numbers(numbers):
     ordered = np.sort(np.array(numbers, np.float32))
-    keys = cells.number_keys(ordered).astype(np.int64)
+    keys = quantile_grid.number_keys(ordered).astype(np.int64)
     assert (np.sign(np.diff(keys)) == np.sign(np.diff(ordered.astype(float)))).all()
-    assert (cells.key_numbers(keys) == ordered).all()
+    assert (quantile_grid.key_numbers(keys) == ordered).all()
 
 
 def test_stability_index_follows_its_formula():

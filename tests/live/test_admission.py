@@ -18,10 +18,11 @@ from fedfraud_client.app import client_app
 from fedfraud_client.connection import Connection
 from fedfraud_client.dialling import Route
 from fedfraud_client.gate import Gate
-from fedfraud_common import flower, identity, transport
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.heartbeat import Heartbeat
 from fedfraud_common.job import make_job
+from fedfraud_common.protocol import flower, transport
+from fedfraud_common.secagg import identity
 from fedfraud_server.authority import Authority
 from fedfraud_server.coordinator import Coordinator
 from fedfraud_server.status import status_of

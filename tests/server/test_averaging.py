@@ -18,8 +18,8 @@ from fedfraud_client.data.source import open_table
 from fedfraud_client.trainers.descent import Descent
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import make_job
-from fedfraud_common.metrics import sigmoid
-from fedfraud_common.roster import Roster
+from fedfraud_common.metrics.curves import sigmoid
+from fedfraud_common.secagg.roster import Roster
 from fedfraud_server.strategies.weighted_fedavg import choose_cohort
 from support import Consortium, payments, thirds
 

@@ -11,13 +11,13 @@ from sklearn.metrics import average_precision_score
 import fedfraud
 from fedfraud_client.data.source import open_table
 from fedfraud_client.trainers.local_trees import LocalTreeTrainer
-from fedfraud_common import flower
 from fedfraud_common.errors import FedfraudError
-from fedfraud_common.metrics import sigmoid
+from fedfraud_common.metrics.curves import sigmoid
 from fedfraud_common.predictors.tree_nodes import Leaf, Split, flattened
 from fedfraud_common.predictors.trees import LEAF, Trees, rounded_probability
-from fedfraud_common.questions import GrowLocalTrees, Histograms, LocalTrees
-from fedfraud_common.records import Record
+from fedfraud_common.protocol import flower
+from fedfraud_common.protocol.questions import GrowLocalTrees, Histograms, LocalTrees
+from fedfraud_common.serialization import Record
 from fedfraud_server.strategies import grower
 from fedfraud_server.strategies.forest_merge import choose_trees
 from fedfraud_server.strategies.tree_merge import restricted

@@ -11,8 +11,8 @@ import fedfraud
 from fedfraud import submission
 from fedfraud.cluster import COORDINATOR, Cluster, free_port
 from fedfraud_client.folder import SiteFolder
-from fedfraud_common import identity
 from fedfraud_common.job import make_job
+from fedfraud_common.secagg import identity
 from fedfraud_server.folder import CoordinatorFolder
 from fedfraud_server.jobs import JobQueue, JobState
 from stored.keys import key_of

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from fedfraud_common.arrays import Ints
-from fedfraud_common.columns import column_key
 from fedfraud_common.errors import Code, SiteError
+from fedfraud_common.features.columns import column_key
 from fedfraud_common.limits import MAX_COLUMNS
 
 BATCH_ROWS = 65536

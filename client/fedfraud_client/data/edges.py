@@ -8,7 +8,7 @@ from fedfraud_client.data.batches import as_text
 from fedfraud_client.data.table import Table
 from fedfraud_common.arrays import Ints
 from fedfraud_common.errors import Code, SiteError
-from fedfraud_common.graph import Graph
+from fedfraud_common.features.graph import Graph
 from fedfraud_common.limits import MAX_EDGES
 
 ENDS = ("source", "target")

@@ -15,7 +15,7 @@ from fedfraud_client.data import numbers
 from fedfraud_client.data.batches import UNNAMED
 from fedfraud_client.data.table import Table
 from fedfraud_common.arrays import Ints
-from fedfraud_common.columns import Kind
+from fedfraud_common.features.columns import Kind
 
 _IDENTIFIER = "an identifier"
 _KEYS = (_IDENTIFIER, "an identifier or free text", "a card or account number", "a phone number")

@@ -4,7 +4,7 @@ from fedfraud_client.data.edges import read_graph
 from fedfraud_client.data.parts import Data, MemoryTable, find_parts
 from fedfraud_client.data.table import Spelling, Table
 from fedfraud_common.errors import Code, SiteError
-from fedfraud_common.graph import Graph
+from fedfraud_common.features.graph import Graph
 
 
 class Reading(Spelling):

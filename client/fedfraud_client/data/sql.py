@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from fedfraud_client.data import numbers
 from fedfraud_client.data.batches import BATCH_ROWS, as_text, is_text
 from fedfraud_client.data.table import ParsableBatch, Table
-from fedfraud_common.columns import Kind
 from fedfraud_common.errors import Code, SiteError
+from fedfraud_common.features.columns import Kind
 
 _CODE_LIKE = r"^(?:0\d|\+\d|\d{12})"  # Leading zeros, a plus or many digits would not survive as a number.
 

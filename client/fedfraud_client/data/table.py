@@ -12,9 +12,9 @@ from fedfraud_client.data import numbers, times, words
 from fedfraud_client.data.batches import Batch, CellError, Part, as_text, is_text
 from fedfraud_common import parallel
 from fedfraud_common.arrays import Array
-from fedfraud_common.columns import BINARY, Kind, Labelling, column_key
 from fedfraud_common.errors import Code, SiteError
-from fedfraud_common.records import Record
+from fedfraud_common.features.columns import BINARY, Kind, Labelling, column_key
+from fedfraud_common.serialization import Record
 
 Evidence = TypeVar("Evidence")
 

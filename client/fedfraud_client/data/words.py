@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from fedfraud_client.data.batches import CellError, as_text
 from fedfraud_common.arrays import Array
-from fedfraud_common.columns import Labelling, category_bucket, plain_text
 from fedfraud_common.errors import Code
+from fedfraud_common.features.columns import Labelling, category_bucket, plain_text
 from fedfraud_common.limits import MAX_CLASSES
 
 BLANK_LABEL = -1

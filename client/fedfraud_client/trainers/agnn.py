@@ -11,17 +11,24 @@ from fedfraud_client.rows import Material
 from fedfraud_client.trainers.averaging import AveragingTrainer, LocalResult, in_time
 from fedfraud_client.trainers.base import Answer
 from fedfraud_client.trainers.descent import Descent
-from fedfraud_common import row_keys
 from fedfraud_common.arrays import Doubles, Ints
+from fedfraud_common.features import row_hashes
 from fedfraud_common.job import AgnnJob
 from fedfraud_common.limits import MAX_CLASSES
-from fedfraud_common.predictors import graph_network
+from fedfraud_common.predictors import agnn_torch
 from fedfraud_common.predictors.agnn import Agnn, fraud_log_odds
+from fedfraud_common.predictors.agnn_torch import LayerOutput
 from fedfraud_common.predictors.base import Predictor
-from fedfraud_common.predictors.graph_network import LayerOutput
-from fedfraud_common.questions import CountClasses, Fact, Question, RowSet, TrainLocally, UseClassWeights
-from fedfraud_common.records import MalformedError
-from fedfraud_common.tensors import DEVICE, layers_of, one_thread
+from fedfraud_common.predictors.torch_runtime import DEVICE, layers_of, one_thread
+from fedfraud_common.protocol.questions import (
+    CountClasses,
+    Fact,
+    Question,
+    RowSet,
+    TrainLocally,
+    UseClassWeights,
+)
+from fedfraud_common.serialization import MalformedError
 
 _LEAST_LOG_PROBABILITY = -5.0
 """Bounds how far one layer can raise a node's weight."""
@@ -46,7 +53,7 @@ class AgnnTrainer(AveragingTrainer):
         if (nodes := material.nodes) is None:
             raise MalformedError("a graph model without a graph")
         self._job = job
-        order = nodes.graph.canonical_order(row_keys.content_keys(nodes.values, nodes.graph.nodes, 0))
+        order = nodes.graph.canonical_order(row_hashes.content_keys(nodes.values, nodes.graph.nodes, 0))
         places = np.argsort(order)
         self._graph, self._dense = nodes.graph.among(order), material.schema.dense(nodes.values)[order]
         self._places = {"training": places[nodes.training], "validation": places[nodes.validation]}
@@ -67,7 +74,7 @@ class AgnnTrainer(AveragingTrainer):
 
     def margins(self, predictor: Predictor, rows: RowSet, chosen: Ints | None = None) -> Doubles:
         places = self._places[rows] if chosen is None else self._places[rows][chosen]
-        return fraud_log_odds(graph_network.class_scores(_agnn(predictor), self._dense, self._graph)[places])
+        return fraud_log_odds(agnn_torch.class_scores(_agnn(predictor), self._dense, self._graph)[places])
 
     def train(self, question: TrainLocally) -> LocalResult:
         job, model = self._job, _agnn(question.predictor)
@@ -83,7 +90,7 @@ class AgnnTrainer(AveragingTrainer):
             descent = Descent(job, layers, question.proximal)
             for _ in in_time(job.epochs, job.deadline):
                 drop = partial(_drop, share=job.dropout, generator=generator)
-                outputs = list(graph_network.run_layers(model, layers, inputs, self._graph, drop))
+                outputs = list(agnn_torch.run_layers(model, layers, inputs, self._graph, drop))
                 descent.step(self._loss(outputs, model))
             for tally, output in zip(tallies, outputs, strict=True):
                 if output.sampled:  # Equation 7, to be summed over all sites.

@@ -12,12 +12,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fedfraud_client.trainers.base import Answer, Trainer
-from fedfraud_common import fixed_point
 from fedfraud_common.arrays import Array, Doubles
 from fedfraud_common.errors import Code, SiteError
-from fedfraud_common.metrics import Curve, shown, skill
+from fedfraud_common.metrics.curves import Curve, shown, skill
 from fedfraud_common.predictors.base import Predictor
-from fedfraud_common.questions import TALLY_BITS, UPDATE_BITS, LocalUpdate, Question, TrainLocally
+from fedfraud_common.protocol.questions import TALLY_BITS, UPDATE_BITS, LocalUpdate, Question, TrainLocally
+from fedfraud_common.secagg import fixed_point
 
 _PRIOR_FRAUDS = 3
 _LEAST_ALPHA = 0.02

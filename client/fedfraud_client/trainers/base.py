@@ -3,8 +3,8 @@
 from fedfraud_client.rows import Material
 from fedfraud_common.arrays import Doubles, Ints
 from fedfraud_common.predictors.base import Predictor
-from fedfraud_common.questions import Fact, LocalTrees, LocalUpdate, Question, RowSet
-from fedfraud_common.records import MalformedError
+from fedfraud_common.protocol.questions import Fact, LocalTrees, LocalUpdate, Question, RowSet
+from fedfraud_common.serialization import MalformedError
 
 Answer = Ints | LocalTrees | LocalUpdate
 

@@ -8,12 +8,12 @@ from fedfraud_client.trainers.grown import EVERY_ROW, GrownTrainer
 from fedfraud_client.trainers.histogram_kernels import Sample, sample_gradients
 from fedfraud_common import parallel
 from fedfraud_common.arrays import Doubles, Ints
-from fedfraud_common.histograms import base_margin
 from fedfraud_common.job import BoostJob
-from fedfraud_common.metrics import COARSE_CELLS, count_scores
+from fedfraud_common.metrics.curves import COARSE_CELLS, count_scores
 from fedfraud_common.predictors.base import Predictor
 from fedfraud_common.predictors.trees import Trees
-from fedfraud_common.questions import AddTrees, CountBoostedScores, Fact, Question, RowSet
+from fedfraud_common.protocol.histograms import base_margin
+from fedfraud_common.protocol.questions import AddTrees, CountBoostedScores, Fact, Question, RowSet
 
 _CHUNK_ROWS = 131072
 

@@ -13,11 +13,11 @@ from fedfraud_client.trainers.descent import Descent
 from fedfraud_common import parallel
 from fedfraud_common.arrays import Doubles, Ints
 from fedfraud_common.job import CnnJob
-from fedfraud_common.predictors import network
+from fedfraud_common.predictors import cnn_torch
 from fedfraud_common.predictors.cnn import Cnn
-from fedfraud_common.questions import TrainLocally
-from fedfraud_common.records import MalformedError
-from fedfraud_common.tensors import DEVICE, one_thread
+from fedfraud_common.predictors.torch_runtime import DEVICE, one_thread
+from fedfraud_common.protocol.questions import TrainLocally
+from fedfraud_common.serialization import MalformedError
 
 _BATCHES_ENCODED_AT_ONCE = 64
 _PREFERENCE_FOR_UNUSUAL = 0.7
@@ -75,7 +75,7 @@ class CnnTrainer(AveragingTrainer):
         if not isinstance(cnn := question.predictor, Cnn):
             raise MalformedError("not the job's model")
         with one_thread():
-            layers, forward = network.assembled(cnn, sum(self.material.schema.dense_widths), training=True)
+            layers, forward = cnn_torch.assembled(cnn, sum(self.material.schema.dense_widths), training=True)
             descent = Descent(job, layers, question.proximal)
             for _ in in_time(job.epochs, job.deadline):
                 epoch = random.permutation(

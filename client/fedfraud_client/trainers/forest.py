@@ -8,8 +8,8 @@ from fedfraud_client.rows import Material
 from fedfraud_client.trainers.grown import EVERY_ROW, GrownTrainer
 from fedfraud_client.trainers.histogram_kernels import Sample
 from fedfraud_common.arrays import Doubles
-from fedfraud_common.histograms import GRADIENT_BITS, MOST_COPIES
 from fedfraud_common.job import GrownJob
+from fedfraud_common.protocol.histograms import GRADIENT_BITS, MOST_COPIES
 
 _BOOTSTRAP = 1 - np.cumsum([1 / (math.e * math.factorial(copies)) for copies in range(MOST_COPIES)])
 """A Poisson bootstrap: unlike drawing n rows of n, it needs nothing of the other rows."""

@@ -8,12 +8,13 @@ from fedfraud_client.rows import Material
 from fedfraud_client.smote import synthetic_frauds
 from fedfraud_client.trainers.base import Answer, Trainer
 from fedfraud_client.trainers.histogram_kernels import Sample, add_histograms
-from fedfraud_common import histograms, parallel
+from fedfraud_common import parallel
 from fedfraud_common.arrays import Doubles, Ints
 from fedfraud_common.job import GrownJob
 from fedfraud_common.limits import MAX_SUM_LENGTH
-from fedfraud_common.questions import KEY_CELLS, CountKeys, Histograms, Question
-from fedfraud_common.records import MalformedError
+from fedfraud_common.protocol import histograms
+from fedfraud_common.protocol.questions import KEY_CELLS, CountKeys, Histograms, Question
+from fedfraud_common.serialization import MalformedError
 
 _WORK_WORTH_A_THREAD = 100_000
 EVERY_ROW = np.ones(1)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fedfraud_common.arrays import Array, Bytes, Doubles, Hashes, Ints
-from fedfraud_common.histograms import GRADIENT_BITS, WORDS
 from fedfraud_common.kernels import kernel
 from fedfraud_common.predictors.tree_kernels import BLOCK, Routes, find_leaves
+from fedfraud_common.protocol.histograms import GRADIENT_BITS, WORDS
 
 _LEAST_CHANCE = 0.01
 

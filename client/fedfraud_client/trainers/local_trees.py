@@ -13,7 +13,7 @@ from fedfraud_common.job import ForestMergeJob, MergeJob
 from fedfraud_common.limits import MAX_SUM_LENGTH
 from fedfraud_common.predictors.tree_nodes import Leaf, Node, bit_set, flattened, split_or_leaf
 from fedfraud_common.predictors.trees import LEAF, Trees, rounded_probability
-from fedfraud_common.questions import (
+from fedfraud_common.protocol.questions import (
     ERROR_BITS,
     ErrorProducts,
     GrowLocalTrees,
@@ -21,7 +21,7 @@ from fedfraud_common.questions import (
     LocalTrees,
     Question,
 )
-from fedfraud_common.records import MalformedError
+from fedfraud_common.serialization import MalformedError
 
 _LEGITIMATE_ROWS = 10_000
 _LEGITIMATE_PER_FRAUD = 10

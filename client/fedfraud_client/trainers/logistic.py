@@ -8,13 +8,13 @@ from fedfraud_client.rows import Material
 from fedfraud_client.smote import synthetic_frauds
 from fedfraud_client.trainers.averaging import AveragingTrainer, LocalResult, in_time
 from fedfraud_client.trainers.base import Answer
-from fedfraud_common import blas, fixed_point, parallel
+from fedfraud_common import blas, parallel
 from fedfraud_common.arrays import Array, Doubles, Floats, Ints
 from fedfraud_common.job import LogisticJob
 from fedfraud_common.limits import MAX_SUM_LENGTH
-from fedfraud_common.metrics import sigmoid
+from fedfraud_common.metrics.curves import sigmoid
 from fedfraud_common.predictors.logistic import Logistic
-from fedfraud_common.questions import (
+from fedfraud_common.protocol.questions import (
     GRADIENT_BITS,
     HESSIAN_ROOT_BITS,
     LOSS_BITS,
@@ -22,7 +22,8 @@ from fedfraud_common.questions import (
     Question,
     TrainLocally,
 )
-from fedfraud_common.records import MalformedError
+from fedfraud_common.secagg import fixed_point
+from fedfraud_common.serialization import MalformedError
 
 _CHUNK_ROWS = 4096
 

@@ -5,14 +5,14 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from fedfraud_common import row_keys
 from fedfraud_common.arrays import Doubles, Floats, Values
-from fedfraud_common.graph import Graph
+from fedfraud_common.features import row_hashes
+from fedfraud_common.features.graph import Graph
+from fedfraud_common.features.schema import Schema
 from fedfraud_common.limits import MAX_CLASSES, MAX_HIDDEN, MAX_LAYERS
 from fedfraud_common.predictors.base import Predictor
 from fedfraud_common.predictors.layers import Shapes, parameter_count
-from fedfraud_common.records import FloatsField, require
-from fedfraud_common.schema import Schema
+from fedfraud_common.serialization import FloatsField, require
 
 
 def fraud_log_odds(class_scores: Floats) -> Doubles:
@@ -56,10 +56,10 @@ class Agnn(Predictor):
 
     def class_scores(self, schema: Schema, values: Values, graph: Graph | None) -> Floats:
         """A row for each node, whose softmax is its probability of each class."""
-        from fedfraud_common.predictors import graph_network
+        from fedfraud_common.predictors import agnn_torch
 
         if graph is None:
             raise ValueError("this model needs edges")
-        order = graph.canonical_order(row_keys.content_keys(values, graph.nodes, 0))
-        scores = graph_network.class_scores(self, schema.dense(values)[order], graph.among(order))
+        order = graph.canonical_order(row_hashes.content_keys(values, graph.nodes, 0))
+        scores = agnn_torch.class_scores(self, schema.dense(values)[order], graph.among(order))
         return scores[np.argsort(order)]

@@ -6,9 +6,9 @@ import numpy as np
 
 from fedfraud_common import parallel
 from fedfraud_common.arrays import Array, Doubles, Values
-from fedfraud_common.graph import Graph
-from fedfraud_common.records import Record
-from fedfraud_common.schema import Schema
+from fedfraud_common.features.graph import Graph
+from fedfraud_common.features.schema import Schema
+from fedfraud_common.serialization import Record
 
 _CHUNK_ROWS = 8192
 

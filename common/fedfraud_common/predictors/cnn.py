@@ -4,10 +4,10 @@ import math
 from typing import Literal
 
 from fedfraud_common.arrays import Floats, Values
+from fedfraud_common.features.schema import Schema
 from fedfraud_common.predictors.base import RowPredictor
 from fedfraud_common.predictors.layers import Shapes, parameter_count
-from fedfraud_common.records import FloatsField, require
-from fedfraud_common.schema import Schema
+from fedfraud_common.serialization import FloatsField, require
 
 KERNEL, POOL = 3, 2
 MAX_LENGTH = 64
@@ -34,6 +34,6 @@ class Cnn(RowPredictor):
         require(self.parameters.shape == (count,), "wrong number of parameters")
 
     def chunk_margins(self, schema: Schema, values: Values) -> Floats:
-        from fedfraud_common.predictors import network
+        from fedfraud_common.predictors import cnn_torch
 
-        return network.margins(self, schema.dense(values))
+        return cnn_torch.margins(self, schema.dense(values))

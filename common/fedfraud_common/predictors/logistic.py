@@ -3,9 +3,9 @@
 from typing import Literal
 
 from fedfraud_common.arrays import Doubles, Floats, Values
+from fedfraud_common.features.schema import Schema
 from fedfraud_common.predictors.base import RowPredictor
-from fedfraud_common.records import DoublesField, require
-from fedfraud_common.schema import Schema
+from fedfraud_common.serialization import DoublesField, require
 
 
 def coefficient_count(schema: Schema) -> int:

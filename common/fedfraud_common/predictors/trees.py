@@ -8,11 +8,11 @@ import numpy as np
 from pydantic import model_validator
 
 from fedfraud_common.arrays import Array, Bytes, Doubles, Floats, Ints, Values
+from fedfraud_common.features.schema import Schema
 from fedfraud_common.limits import MAX_DEPTH, MAX_NODES, MAX_TREES
-from fedfraud_common.metrics import sigmoid
+from fedfraud_common.metrics.curves import sigmoid
 from fedfraud_common.predictors.base import RowPredictor
-from fedfraud_common.records import BytesField, FloatsField, IntsField, require
-from fedfraud_common.schema import Schema
+from fedfraud_common.serialization import BytesField, FloatsField, IntsField, require
 
 if TYPE_CHECKING:
     from fedfraud_common.predictors.tree_kernels import Routes

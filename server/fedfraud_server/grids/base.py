@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
-from fedfraud_common import flower
 from fedfraud_common.errors import FedfraudError
+from fedfraud_common.protocol import flower
 
 
 class InterruptedJobError(FedfraudError):

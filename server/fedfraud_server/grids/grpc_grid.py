@@ -15,11 +15,12 @@ import grpc
 from cryptography import x509
 from flwr.app import Error, Message
 
-from fedfraud_common import flower, identity, transport
 from fedfraud_common.errors import Code, FedfraudError
 from fedfraud_common.limits import MAX_SITES
-from fedfraud_common.protocol import PROTOCOL_VERSION
-from fedfraud_common.records import MalformedError
+from fedfraud_common.protocol import flower, transport
+from fedfraud_common.protocol.messages import PROTOCOL_VERSION
+from fedfraud_common.secagg import identity
+from fedfraud_common.serialization import MalformedError
 from fedfraud_server.folder import CoordinatorFolder
 from fedfraud_server.grids.base import QueueGrid
 

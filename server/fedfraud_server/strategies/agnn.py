@@ -11,7 +11,7 @@ from fedfraud_common.limits import MAX_CLASSES
 from fedfraud_common.predictors import Averaged
 from fedfraud_common.predictors.agnn import Agnn
 from fedfraud_common.predictors.layers import initial_parameters
-from fedfraud_common.questions import CountClasses, UseClassWeights
+from fedfraud_common.protocol.questions import CountClasses, UseClassWeights
 from fedfraud_server.run import Run, Trained
 from fedfraud_server.strategies.averaging import train_by_averaging
 

@@ -6,14 +6,14 @@ import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp.strategy import FedAdam, FedMedian
 
-from fedfraud_common import fixed_point
 from fedfraud_common.arrays import Array, Doubles
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import AveragingJob
-from fedfraud_common.metrics import skill
+from fedfraud_common.metrics.curves import skill
 from fedfraud_common.predictors import Averaged
-from fedfraud_common.questions import TALLY_BITS, UPDATE_BITS, LocalUpdate, TrainLocally
-from fedfraud_common.records import DoublesField
+from fedfraud_common.protocol.questions import TALLY_BITS, UPDATE_BITS, LocalUpdate, TrainLocally
+from fedfraud_common.secagg import fixed_point
+from fedfraud_common.serialization import DoublesField
 from fedfraud_server.outcome import Round
 from fedfraud_server.replies import RefusedError
 from fedfraud_server.run import Run, State, Trained

@@ -4,12 +4,12 @@ Each tree takes only a small step, so several can grow side by side from the sam
 its own rows and columns. That divides the round trips by as many.
 """
 
-from fedfraud_common.calibration import Calibration
-from fedfraud_common.histograms import base_margin
 from fedfraud_common.job import BoostJob
-from fedfraud_common.metrics import COARSE_CELLS, Curve, log_loss
+from fedfraud_common.metrics.calibration import Calibration
+from fedfraud_common.metrics.curves import COARSE_CELLS, Curve, log_loss
 from fedfraud_common.predictors.trees import Trees
-from fedfraud_common.questions import AddTrees, CountBoostedScores
+from fedfraud_common.protocol.histograms import base_margin
+from fedfraud_common.protocol.questions import AddTrees, CountBoostedScores
 from fedfraud_server.outcome import Round
 from fedfraud_server.run import Run, State, Trained
 from fedfraud_server.strategies.grower import Grower

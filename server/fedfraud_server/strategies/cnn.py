@@ -10,9 +10,9 @@ from fedfraud_server.strategies.averaging import train_by_averaging
 def train(job: CnnJob, run: Run) -> Trained:
     inputs = sum(run.schema.dense_widths)
     if job.module:
-        from fedfraud_common.predictors import own_modules
+        from fedfraud_common.predictors import custom_modules
 
-        parameters = own_modules.initial_parameters(job.module, inputs, job.seed)
+        parameters = custom_modules.initial_parameters(job.module, inputs, job.seed)
     else:
         parameters = initial_parameters(layer_shapes(inputs), job.seed)
     return train_by_averaging(job, run, Cnn(parameters=parameters, module=job.module))

@@ -10,7 +10,7 @@ import numpy as np
 from fedfraud_common.arrays import Doubles
 from fedfraud_common.job import ForestMergeJob
 from fedfraud_common.predictors.trees import Trees
-from fedfraud_common.questions import ErrorProducts
+from fedfraud_common.protocol.questions import ErrorProducts
 from fedfraud_server.run import Run, Trained
 from fedfraud_server.strategies.merging import MergeStrategy, train_by_merging
 

@@ -10,13 +10,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from fedfraud_common import histograms
 from fedfraud_common.arrays import Bools, Doubles, Floats, Ints
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import BoostJob, GrownJob
 from fedfraud_common.limits import MAX_NODES
 from fedfraud_common.predictors.trees import LEAF, MASK_BYTES, Trees, rounded_probability
-from fedfraud_common.questions import KEY_CELLS, CountKeys, Histograms
+from fedfraud_common.protocol import histograms
+from fedfraud_common.protocol.questions import KEY_CELLS, CountKeys, Histograms
 from fedfraud_server.run import Run
 from fedfraud_server.strategies.split_kernel import Rules, Splits, best_splits
 

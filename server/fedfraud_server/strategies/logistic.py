@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from fedfraud_common import fixed_point
 from fedfraud_common.arrays import Doubles
-from fedfraud_common.histograms import base_margin
 from fedfraud_common.job import LogisticJob
 from fedfraud_common.predictors.logistic import Logistic, coefficient_count
-from fedfraud_common.questions import GRADIENT_BITS, HESSIAN_ROOT_BITS, LOSS_BITS, NewtonTerms
-from fedfraud_common.records import DoublesField
+from fedfraud_common.protocol.histograms import base_margin
+from fedfraud_common.protocol.questions import GRADIENT_BITS, HESSIAN_ROOT_BITS, LOSS_BITS, NewtonTerms
+from fedfraud_common.secagg import fixed_point
+from fedfraud_common.serialization import DoublesField
 from fedfraud_server.outcome import Round
 from fedfraud_server.run import Run, State, Trained
 from fedfraud_server.strategies.averaging import train_by_averaging

@@ -8,11 +8,11 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MessageType, Met
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg
 
-from fedfraud_common import flower
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import MergeJob
 from fedfraud_common.predictors.trees import Trees
-from fedfraud_common.questions import GrowLocalTrees, LocalTrees
+from fedfraud_common.protocol import flower
+from fedfraud_common.protocol.questions import GrowLocalTrees, LocalTrees
 from fedfraud_server.outcome import Round
 from fedfraud_server.replies import RefusedError
 from fedfraud_server.run import Run, State, Trained

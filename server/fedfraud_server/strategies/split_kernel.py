@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fedfraud_common.arrays import Bools, Bytes, Doubles, Ints
-from fedfraud_common.histograms import GRADIENT_BITS, WORDS
 from fedfraud_common.kernels import kernel
 from fedfraud_common.predictors.trees import LEAF, MASK_BYTES
+from fedfraud_common.protocol.histograms import GRADIENT_BITS, WORDS
 
 _LEAST_GAIN = 1e-6
 

@@ -11,9 +11,9 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricReco
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAdam, FedAvg, FedMedian, FedProx, Strategy
 
-from fedfraud_common import flower
 from fedfraud_common.job import AveragingJob
-from fedfraud_common.roster import Roster
+from fedfraud_common.protocol import flower
+from fedfraud_common.secagg.roster import Roster
 from fedfraud_server.grids.base import QueueGrid
 
 WEIGH_BY_PERFORMANCE = "weigh-by-performance"

@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import Field
 
 from fedfraud_common.arrays import Array, Doubles, Ints
-from fedfraud_common.metrics import cell_margins, sigmoid
-from fedfraud_common.records import Record
+from fedfraud_common.metrics.curves import cell_margins, sigmoid
+from fedfraud_common.serialization import Record
 
 _MIN_SLOPE = 1e-3
 

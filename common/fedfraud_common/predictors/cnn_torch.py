@@ -9,9 +9,9 @@ from torch.nn import functional
 
 from fedfraud_common import parallel
 from fedfraud_common.arrays import Floats
-from fedfraud_common.predictors import own_modules
+from fedfraud_common.predictors import custom_modules
 from fedfraud_common.predictors.cnn import KERNEL, MAX_LENGTH, POOL, Cnn, layer_shapes
-from fedfraud_common.tensors import DEVICE, layers_of, one_thread
+from fedfraud_common.predictors.torch_runtime import DEVICE, layers_of, one_thread
 
 _SCORING_BATCH = 256 if DEVICE.type == "cpu" else 8192  # More rows fall out of a processor's cache.
 
@@ -39,7 +39,7 @@ def logits(layers: list[Tensor], rows: Tensor) -> Tensor:
 def assembled(cnn: Cnn, inputs: int, *, training: bool) -> tuple[list[Tensor], Callable[[Tensor], Tensor]]:
     """The network's tensors, and the function from rows to logits that reads them."""
     if cnn.module:
-        module = own_modules.instance(cnn.module, inputs, cnn.parameters).train(training)
+        module = custom_modules.instance(cnn.module, inputs, cnn.parameters).train(training)
         return list(module.parameters()), module
     layers = layers_of(cnn.parameters, layer_shapes(inputs), training=training)
     return layers, partial(logits, layers)

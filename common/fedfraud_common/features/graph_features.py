@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from fedfraud_common import parallel
 from fedfraud_common.arrays import Array, Columns, Floats
-from fedfraud_common.graph import Graph
+from fedfraud_common.features.graph import Graph
+from fedfraud_common.features.schema import DEGREE, Input
 from fedfraud_common.kernels import kernel
-from fedfraud_common.schema import DEGREE, Input
 
 
 @kernel

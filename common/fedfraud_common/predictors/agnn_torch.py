@@ -15,10 +15,10 @@ from torch.nn import functional
 from torch_geometric.nn import SimpleConv
 
 from fedfraud_common.arrays import Floats
-from fedfraud_common.graph import Graph
+from fedfraud_common.features.graph import Graph
 from fedfraud_common.predictors.agnn import Agnn
 from fedfraud_common.predictors.neighbour_sampling import Sampled, mean_matrix, sample_neighbours
-from fedfraud_common.tensors import DEVICE, layers_of, one_thread
+from fedfraud_common.predictors.torch_runtime import DEVICE, layers_of, one_thread
 
 warnings.filterwarnings("ignore", "Sparse (CSR tensor support is in beta|invariant checks)", UserWarning)
 

@@ -5,9 +5,9 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from fedfraud_common.identity import fingerprint
 from fedfraud_common.limits import MAX_SITES
-from fedfraud_common.records import Record, require
+from fedfraud_common.secagg.identity import fingerprint
+from fedfraud_common.serialization import Record, require
 
 SITE_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$"
 SiteName = Annotated[str, Field(pattern=SITE_NAME)]

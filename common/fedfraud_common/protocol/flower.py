@@ -9,8 +9,8 @@ from flwr.proto.message_pb2 import Message as ProtoMessage
 from flwr.supercore.run import Run as Run
 from flwr.supercore.task_identity import TaskIdentity
 
-from fedfraud_common.masking import digest
-from fedfraud_common.records import MalformedError
+from fedfraud_common.secagg.masking import digest
+from fedfraud_common.serialization import MalformedError
 
 _RECORD, _PARTS = "fedfraud", "parts"
 _COORDINATOR_NODE = 1

@@ -17,14 +17,14 @@ from typing import Annotated
 
 from pydantic import Field
 
-from fedfraud_common.columns import Kind
 from fedfraud_common.errors import Code
+from fedfraud_common.features.columns import Kind
 from fedfraud_common.job import AnyJob, Name
 from fedfraud_common.limits import MAX_COLUMNS
-from fedfraud_common.masking import digest
 from fedfraud_common.model import Model
-from fedfraud_common.records import Record
-from fedfraud_common.roster import PublicKey, Roster, SiteName
+from fedfraud_common.secagg.masking import digest
+from fedfraud_common.secagg.roster import PublicKey, Roster, SiteName
+from fedfraud_common.serialization import Record
 
 PROTOCOL_VERSION = 1
 

@@ -11,11 +11,11 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from fedfraud_common.arrays import Array, Bools, Bytes, Columns, Doubles, Floats, Ints, Values
-from fedfraud_common.columns import CATEGORY_BITS, Kind
-from fedfraud_common.graph import Graph
+from fedfraud_common.features.columns import CATEGORY_BITS, Kind
+from fedfraud_common.features.graph import Graph
 from fedfraud_common.limits import MAX_FEATURES
 from fedfraud_common.parallel import chunks
-from fedfraud_common.records import Record, require
+from fedfraud_common.serialization import Record, require
 
 DEGREE = "(degree)"
 """Stands for a column that holds each node's number of neighbours."""
@@ -172,7 +172,7 @@ class Schema(Record):
 
     def values(self, columns: Columns, graph: Graph | None = None) -> list[Floats]:
         if graph is not None and any(feature.around for feature in self.features):
-            from fedfraud_common.neighbourhoods import neighbourhood_columns
+            from fedfraud_common.features.graph_features import neighbourhood_columns
 
             columns = {**columns, **neighbourhood_columns(self.features, columns, graph)}
         return [feature.coded(feature.read(columns)) for feature in self.features]
@@ -190,7 +190,7 @@ class Schema(Record):
 
     def bins(self, values: Values) -> Bytes:
         """A row for each feature and a column for each record."""
-        from fedfraud_common.binning import find_bins
+        from fedfraud_common.features.binning import find_bins
 
         bins = np.empty((len(self.features), len(values[0])), np.uint8)
         for rows in chunks(bins.shape[1], _ROWS_BINNED_AT_ONCE):

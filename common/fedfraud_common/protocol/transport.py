@@ -6,7 +6,7 @@ from pydantic import AfterValidator
 
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.limits import MAX_MESSAGE_BYTES
-from fedfraud_common.records import Record
+from fedfraud_common.serialization import Record
 
 SERVICE = "fedfraud.Grid"
 JOIN, KNOCK = "Join", "Knock"

@@ -8,8 +8,8 @@ import numpy as np
 
 from fedfraud_common import parallel
 from fedfraud_common.arrays import Doubles, Ints, Values
+from fedfraud_common.features.schema import Schema
 from fedfraud_common.predictors.base import Predictor
-from fedfraud_common.schema import Schema
 
 _CELLS_AT_ONCE = 2**22
 _LEAST_EFFECT = 1e-4

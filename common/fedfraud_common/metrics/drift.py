@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from fedfraud_common.arrays import Array, Ints
 from fedfraud_common.limits import MIN_ROWS
-from fedfraud_common.records import Record, require
+from fedfraud_common.serialization import Record, require
 
 _GROUPS = 10
 _LEAST_SHARE = 0.005

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from fedfraud_common.arrays import Array, Doubles, Ints
-from fedfraud_common.records import Record
+from fedfraud_common.serialization import Record
 
 FINE_CELLS = 8192
 COARSE_CELLS = 512

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fedfraud_common import row_keys
 from fedfraud_common.arrays import Array, Hashes, Ints
+from fedfraud_common.features import row_hashes
 
 _REFINEMENTS = 3
 
@@ -66,5 +66,5 @@ class Graph:
         """Each node's key, mixed with those of the nodes a few hops around it."""
         for step in range(_REFINEMENTS):
             running = np.concatenate([np.zeros(1, np.uint64), keys[self.neighbours].cumsum()])
-            keys = row_keys.mix(row_keys.mix(keys, step) + np.diff(running[self.starts]), step)
+            keys = row_hashes.mix(row_hashes.mix(keys, step) + np.diff(running[self.starts]), step)
         return keys

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from fedfraud_common.arrays import Floats
 from fedfraud_common.errors import FedfraudError
-from fedfraud_common.tensors import DEVICE
+from fedfraud_common.predictors.torch_runtime import DEVICE
 
 Builder = Callable[[int], nn.Module]
 """Given the number of inputs, makes a module that turns a batch of rows into two logits a row."""

@@ -8,7 +8,7 @@ located more finely than its crowded neighbourhood.
 import numpy as np
 
 from fedfraud_common.arrays import Array, Floats, Ints, Keys
-from fedfraud_common.columns import CATEGORY_BITS
+from fedfraud_common.features.columns import CATEGORY_BITS
 
 KEY_BITS = 32
 _SIGN = np.uint32(1 << 31)

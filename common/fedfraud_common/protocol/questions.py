@@ -9,15 +9,15 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from fedfraud_common.cells import KEY_BITS
-from fedfraud_common.columns import Kind
+from fedfraud_common.features.columns import Kind
+from fedfraud_common.features.quantile_grid import KEY_BITS
+from fedfraud_common.features.schema import Input, Schema
 from fedfraud_common.job import ValidationShare
 from fedfraud_common.limits import MAX_COLUMNS, MAX_FEATURES, MAX_ROWS, MAX_SUM_LENGTH
-from fedfraud_common.metrics import FINE_CELLS
+from fedfraud_common.metrics.curves import FINE_CELLS
 from fedfraud_common.predictors import AnyPredictor, Averaged
 from fedfraud_common.predictors.trees import LEAF, Trees
-from fedfraud_common.records import DoublesField, FloatsField, IntsField, Record, require
-from fedfraud_common.schema import Input, Schema
+from fedfraud_common.serialization import DoublesField, FloatsField, IntsField, Record, require
 
 RowSet = Literal["training", "validation"]
 RowCount = Annotated[int, Field(ge=1, le=MAX_ROWS)]

@@ -1,0 +1,1 @@
+"""Measuring scores: curves, calibration and drift."""

@@ -1,0 +1,1 @@
+"""Secure aggregation: members' identities, pairwise masks and fixed-point words."""

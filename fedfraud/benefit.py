@@ -11,7 +11,7 @@ import numpy as np
 from fedfraud.comparison import Contrast, contrast
 from fedfraud.simulated_sites import Share, train_in_process
 from fedfraud_client.folder import SiteFolder
-from fedfraud_client.labelled import LabelledColumns
+from fedfraud_client.training.prepared_table import LabelledColumns
 from fedfraud_common import files
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.columns import Kind

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from fedfraud_client.data.batches import as_text
-from fedfraud_client.data.parts import Data
+from fedfraud_client.data.files import Data
 from fedfraud_client.data.source import Reading, SiteData
 from fedfraud_client.data.table import ParsableBatch, Table
 from fedfraud_common import attribution

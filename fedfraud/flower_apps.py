@@ -13,8 +13,8 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 
 from fedfraud.reports import publish
-from fedfraud_client.app import forgetful_client_app
 from fedfraud_client.folder import LOG, SiteFolder
+from fedfraud_client.transport.app import forgetful_client_app
 from fedfraud_common import files
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import make_job

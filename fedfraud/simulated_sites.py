@@ -7,11 +7,11 @@ from typing import get_args
 
 from flwr.serverapp.strategy import Strategy
 
-from fedfraud_client.app import client_app
 from fedfraud_client.audit import Entry
 from fedfraud_client.gate import Gate
 from fedfraud_client.policy import Permission, Policy
 from fedfraud_client.site import Preparation
+from fedfraud_client.transport.app import client_app
 from fedfraud_common.arrays import Columns, Ints
 from fedfraud_common.errors import Code, SiteError
 from fedfraud_common.features.columns import BINARY, Kind, Labelling, column_key

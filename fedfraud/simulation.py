@@ -15,8 +15,8 @@ from fedfraud.detector import Detector
 from fedfraud.reports import publish
 from fedfraud.simulated_sites import Share, train_in_process
 from fedfraud.trials import Trial
-from fedfraud_client.data.parts import Data
-from fedfraud_client.data.screening import screen
+from fedfraud_client.data.files import Data
+from fedfraud_client.data.pii_screening import screen
 from fedfraud_client.data.source import Reading, SiteData, open_table
 from fedfraud_client.data.table import Table
 from fedfraud_common import files

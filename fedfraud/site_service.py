@@ -5,8 +5,8 @@ import subprocess
 import sys
 import threading
 
-from fedfraud_client.connection import Connection
 from fedfraud_client.folder import SiteFolder
+from fedfraud_client.transport.connection import Connection
 
 
 class _Reporter:

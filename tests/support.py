@@ -8,9 +8,9 @@ import time
 import numpy as np
 import pandas as pd
 
-from fedfraud_client.app import client_app
 from fedfraud_client.folder import SiteFolder
 from fedfraud_client.gate import Gate
+from fedfraud_client.transport.app import client_app
 from fedfraud_common.job import make_job
 from fedfraud_common.protocol import flower
 from fedfraud_common.secagg import identity

@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives import hashes
 from pydantic import Field
 
 from fedfraud_client.audit import AuditLog, Entry
-from fedfraud_client.data.screening import Verdict, screen
+from fedfraud_client.data.pii_screening import Verdict, screen
 from fedfraud_client.data.source import Reading, SiteData
 from fedfraud_client.policy import Policy
 from fedfraud_client.site import Preparation

@@ -24,11 +24,11 @@ from typing import Literal
 import numpy as np
 
 from fedfraud_client.audit import Entry
-from fedfraud_client.epoch import Epoch
-from fedfraud_client.inspection import inspect, listed_kinds
+from fedfraud_client.dry_run import inspect, listed_kinds
+from fedfraud_client.key_epoch import Epoch
 from fedfraud_client.policy import Policy
 from fedfraud_client.site import Site
-from fedfraud_client.workspace import Workspace
+from fedfraud_client.training.workspace import Workspace
 from fedfraud_common.errors import Code, SiteError
 from fedfraud_common.protocol.messages import (
     Close,

@@ -4,10 +4,10 @@ from functools import partial
 
 from fedfraud.cli.display import printable
 from fedfraud.cli.tables import show_columns
-from fedfraud_client.data.screening import screen
-from fedfraud_client.dialling import Route
+from fedfraud_client.data.pii_screening import screen
+from fedfraud_client.dry_run import inspect, listed_kinds
 from fedfraud_client.folder import KIT, SiteFolder
-from fedfraud_client.inspection import inspect, listed_kinds
+from fedfraud_client.transport.diagnostics import Route
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import AnyJob
 from fedfraud_server.agreement import agree_columns

@@ -7,7 +7,7 @@ from fedfraud.cli.display import METRIC_NAMES, metric_cells, printable, show_tab
 from fedfraud.evaluation import Evaluation
 from fedfraud.reports import percent
 from fedfraud_client.audit import AuditLog
-from fedfraud_client.data.screening import Verdict
+from fedfraud_client.data.pii_screening import Verdict
 from fedfraud_client.policy import Policy
 from fedfraud_common.features.columns import Kind
 from fedfraud_common.metrics.curves import shown

@@ -13,7 +13,7 @@ import pyarrow as pa
 from fedfraud.simulation import simulate
 from fedfraud_client.data.edges import node_ids, places_among
 from fedfraud_client.data.source import Reading, SiteData, open_table
-from fedfraud_client.labelled import LabelledColumns
+from fedfraud_client.training.prepared_table import LabelledColumns
 from fedfraud_common.arrays import Array, Bools, Floats
 from fedfraud_common.features.columns import Kind
 from fedfraud_common.features.graph import Graph

@@ -5,7 +5,7 @@ import struct
 import numpy as np
 import pytest
 
-from fedfraud_client.workspace import Workspace
+from fedfraud_client.training.workspace import Workspace
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.columns import category_bucket
 from fedfraud_common.protocol import flower

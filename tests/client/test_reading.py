@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from fedfraud_client.data.screening import screen
+from fedfraud_client.data.pii_screening import screen
 from fedfraud_client.data.source import Reading, open_table
 from fedfraud_common.errors import Code, SiteError
 from fedfraud_common.features.columns import Kind, Labelling

@@ -1,7 +1,7 @@
 import numpy as np
 import pyarrow as pa
 
-from fedfraud_client.data.screening import screen
+from fedfraud_client.data.pii_screening import screen
 from fedfraud_client.data.source import open_table
 
 

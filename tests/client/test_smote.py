@@ -3,9 +3,9 @@ import logging
 import numpy as np
 import pytest
 
-from fedfraud_client.rows import Material, Rows
-from fedfraud_client.smote import synthetic_frauds
-from fedfraud_client.trainers.averaging import performance_weight
+from fedfraud_client.training.rows import Material, Rows
+from fedfraud_client.training.smote import synthetic_frauds
+from fedfraud_client.training.trainers.averaging import performance_weight
 from fedfraud_common.features.schema import Feature, Schema
 from fedfraud_common.metrics.curves import Curve
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from fedfraud.calls import Layout, convert_calls
 from fedfraud.generators.call_records import call_records
 from fedfraud.history import FEATURES, write_history
-from fedfraud_client.data.screening import screen
+from fedfraud_client.data.pii_screening import screen
 from fedfraud_client.data.source import open_table
 from fedfraud_common.errors import FedfraudError
 from support import run

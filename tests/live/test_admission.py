@@ -13,11 +13,11 @@ from flwr.app import Context, Message, RecordDict
 
 from fedfraud import submission
 from fedfraud.cluster import Cluster, free_port
-from fedfraud_client import dialling
-from fedfraud_client.app import client_app
-from fedfraud_client.connection import Connection
-from fedfraud_client.dialling import Route
 from fedfraud_client.gate import Gate
+from fedfraud_client.transport import diagnostics
+from fedfraud_client.transport.app import client_app
+from fedfraud_client.transport.connection import Connection
+from fedfraud_client.transport.diagnostics import Route
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.heartbeat import Heartbeat
 from fedfraud_common.job import make_job
@@ -175,7 +175,7 @@ def test_a_coordinator_that_cannot_watch_its_members_stops(tmp_path):
 
 
 def test_another_protocol_version_is_refused_naming_both(cluster, monkeypatch):
-    monkeypatch.setattr(dialling, "PROTOCOL_VERSION", 7)
+    monkeypatch.setattr(diagnostics, "PROTOCOL_VERSION", 7)
     with pytest.raises(FedfraudError, match="version 7, and the coordinator version 1"):
         Connection(cluster.sites["a"]).run()
 

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import fedfraud
 from fedfraud.demo.scenarios import write_payments
 from fedfraud_client.data.source import open_table
-from fedfraud_client.trainers.descent import Descent
+from fedfraud_client.training.trainers.descent import Descent
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import make_job
 from fedfraud_common.metrics.curves import sigmoid
@@ -73,7 +73,7 @@ def logged_weights(caplog, site):
 
 
 def test_the_new_model_is_the_mean_weighted_by_rows_and_performance(tmp_path, caplog, monkeypatch):
-    from fedfraud_client.trainers.cnn import CnnTrainer
+    from fedfraud_client.training.trainers.cnn import CnnTrainer
 
     local, train = {}, CnnTrainer.train
 

@@ -7,7 +7,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 import fedfraud
-from fedfraud_client.trainers.agnn import focal_losses, reweighted
+from fedfraud_client.training.trainers.agnn import focal_losses, reweighted
 from fedfraud_common.errors import FedfraudError
 from fedfraud_server.strategies.agnn import bandit_share, class_weights
 from support import Consortium, telephone_graph

@@ -10,7 +10,7 @@ from sklearn.metrics import average_precision_score
 
 import fedfraud
 from fedfraud_client.data.source import open_table
-from fedfraud_client.trainers.local_trees import LocalTreeTrainer
+from fedfraud_client.training.trainers.local_trees import LocalTreeTrainer
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.metrics.curves import sigmoid
 from fedfraud_common.predictors.tree_nodes import Leaf, Split, flattened

@@ -1,7 +1,7 @@
 """Opening a table, through the user's DuckDB query if there is one."""
 
 from fedfraud_client.data.edges import read_graph
-from fedfraud_client.data.parts import Data, MemoryTable, find_parts
+from fedfraud_client.data.files import Data, MemoryTable, find_parts
 from fedfraud_client.data.table import Spelling, Table
 from fedfraud_common.errors import Code, SiteError
 from fedfraud_common.features.graph import Graph

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedfraud_client.data import numbers, times, words
+from fedfraud_client.data import categories, numbers, times
 from fedfraud_client.data.batches import Batch, CellError, Part, as_text, is_text
 from fedfraud_common import parallel
 from fedfraud_common.arrays import Array
@@ -170,11 +170,11 @@ class ParsableBatch:
                 case Kind.TIME:
                     return times.parse_times(cells, partial(self._reader.order, name))
                 case Kind.CATEGORY:
-                    return words.parse_categories(cells)
+                    return categories.parse_categories(cells)
                 case Kind.IDENTITY:
-                    return words.parse_identities(cells)
+                    return categories.parse_identities(cells)
                 case Kind.LABEL:
-                    return words.parse_labels(cells, labelling)
+                    return categories.parse_labels(cells, labelling)
         except CellError as error:
             where = f"{self._batch.origin}, row {self._batch.row_numbers[error.place]}"
             value = str(cells[error.place].as_py())[:60]

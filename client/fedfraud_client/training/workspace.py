@@ -7,12 +7,12 @@ import logging
 
 import numpy as np
 
-from fedfraud_client.labelled import LabelledColumns
-from fedfraud_client.rows import Material
 from fedfraud_client.site import Preparation, Records
-from fedfraud_client.trainers import trainer_for
-from fedfraud_client.trainers.base import Answer, Trainer
-from fedfraud_client.units import warn_of_other_units
+from fedfraud_client.training.prepared_table import LabelledColumns
+from fedfraud_client.training.rows import Material
+from fedfraud_client.training.scale_check import warn_of_other_units
+from fedfraud_client.training.trainers import trainer_for
+from fedfraud_client.training.trainers.base import Answer, Trainer
 from fedfraud_common import parallel
 from fedfraud_common.arrays import Floats, Ints
 from fedfraud_common.attribution import column_effects

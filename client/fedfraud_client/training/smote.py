@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from fedfraud_client.rows import Material, Rows
+from fedfraud_client.training.rows import Material, Rows
 from fedfraud_common.arrays import Floats
 from fedfraud_common.features.row_hashes import content_keys
 from fedfraud_common.features.schema import Feature

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fedfraud_client.labelled import LabelledColumns
 from fedfraud_client.policy import Policy
 from fedfraud_client.site import Records, Site
+from fedfraud_client.training.prepared_table import LabelledColumns
 from fedfraud_common.errors import SiteError
 from fedfraud_common.features.columns import Kind, column_key
 from fedfraud_common.job import Job

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from fedfraud_client.rows import Material
-from fedfraud_client.trainers.grown import EVERY_ROW, GrownTrainer
-from fedfraud_client.trainers.histogram_kernels import Sample
+from fedfraud_client.training.rows import Material
+from fedfraud_client.training.trainers.grown import EVERY_ROW, GrownTrainer
+from fedfraud_client.training.trainers.histogram_kernels import Sample
 from fedfraud_common.arrays import Doubles
 from fedfraud_common.job import GrownJob
 from fedfraud_common.protocol.histograms import GRADIENT_BITS, MOST_COPIES

@@ -4,9 +4,9 @@ import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.tree import DecisionTreeClassifier
 
-from fedfraud_client.rows import Material, Rows
-from fedfraud_client.smote import synthetic_frauds
-from fedfraud_client.trainers.base import Answer, Trainer
+from fedfraud_client.training.rows import Material, Rows
+from fedfraud_client.training.smote import synthetic_frauds
+from fedfraud_client.training.trainers.base import Answer, Trainer
 from fedfraud_common import parallel
 from fedfraud_common.arrays import Array, Bytes, Doubles, Floats, Ints
 from fedfraud_common.job import ForestMergeJob, MergeJob

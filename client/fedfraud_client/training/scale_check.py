@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedfraud_client.rows import Material
+from fedfraud_client.training.rows import Material
 from fedfraud_common.arrays import Floats
 from fedfraud_common.features.schema import Feature
 

@@ -10,10 +10,10 @@ from contextlib import suppress
 import grpc
 from flwr.app import Context, RecordDict
 
-from fedfraud_client.app import client_app
-from fedfraud_client.dialling import Route, TurnedAwayError, raise_if_final
 from fedfraud_client.folder import SiteFolder
 from fedfraud_client.gate import Gate
+from fedfraud_client.transport.app import client_app
+from fedfraud_client.transport.diagnostics import Route, TurnedAwayError, raise_if_final
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.heartbeat import Heartbeat
 from fedfraud_common.protocol import flower, transport

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fedfraud_client.rows import Material
-from fedfraud_client.trainers.averaging import AveragingTrainer, LocalResult, in_time
-from fedfraud_client.trainers.base import Answer
-from fedfraud_client.trainers.descent import Descent
+from fedfraud_client.training.rows import Material
+from fedfraud_client.training.trainers.averaging import AveragingTrainer, LocalResult, in_time
+from fedfraud_client.training.trainers.base import Answer
+from fedfraud_client.training.trainers.descent import Descent
 from fedfraud_common.arrays import Doubles, Ints
 from fedfraud_common.features import row_hashes
 from fedfraud_common.job import AgnnJob

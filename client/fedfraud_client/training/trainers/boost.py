@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fedfraud_client.rows import Material
-from fedfraud_client.trainers.base import Answer
-from fedfraud_client.trainers.grown import EVERY_ROW, GrownTrainer
-from fedfraud_client.trainers.histogram_kernels import Sample, sample_gradients
+from fedfraud_client.training.rows import Material
+from fedfraud_client.training.trainers.base import Answer
+from fedfraud_client.training.trainers.grown import EVERY_ROW, GrownTrainer
+from fedfraud_client.training.trainers.histogram_kernels import Sample, sample_gradients
 from fedfraud_common import parallel
 from fedfraud_common.arrays import Doubles, Ints
 from fedfraud_common.job import BoostJob

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fedfraud_client.trainers.base import Answer, Trainer
+from fedfraud_client.training.trainers.base import Answer, Trainer
 from fedfraud_common.arrays import Array, Doubles
 from fedfraud_common.errors import Code, SiteError
 from fedfraud_common.metrics.curves import Curve, shown, skill

@@ -1,6 +1,6 @@
 """What every trainer offers."""
 
-from fedfraud_client.rows import Material
+from fedfraud_client.training.rows import Material
 from fedfraud_common.arrays import Doubles, Ints
 from fedfraud_common.predictors.base import Predictor
 from fedfraud_common.protocol.questions import Fact, LocalTrees, LocalUpdate, Question, RowSet

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from fedfraud_client.rows import Material
-from fedfraud_client.smote import synthetic_frauds
-from fedfraud_client.trainers.averaging import AveragingTrainer, LocalResult, in_time
-from fedfraud_client.trainers.descent import Descent
+from fedfraud_client.training.rows import Material
+from fedfraud_client.training.smote import synthetic_frauds
+from fedfraud_client.training.trainers.averaging import AveragingTrainer, LocalResult, in_time
+from fedfraud_client.training.trainers.descent import Descent
 from fedfraud_common import parallel
 from fedfraud_common.arrays import Doubles, Ints
 from fedfraud_common.job import CnnJob

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fedfraud_client.rows import Nodes, Rows
 from fedfraud_client.site import Records
+from fedfraud_client.training.rows import Nodes, Rows
 from fedfraud_common import parallel
 from fedfraud_common.arrays import Bools, Hashes, Ints, Keys
 from fedfraud_common.errors import Code, SiteError

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from fedfraud_client.data.batches import BATCH_ROWS, Batch, Part, distinct_names, numbered
-from fedfraud_client.data.delimited import DelimitedFile
+from fedfraud_client.data.csv_file import DelimitedFile
 from fedfraud_common.errors import Code, SiteError
 
 _PARQUET = (".parquet", ".pq")

@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from fedfraud_client.rows import Material
-from fedfraud_client.smote import synthetic_frauds
-from fedfraud_client.trainers.base import Answer, Trainer
-from fedfraud_client.trainers.histogram_kernels import Sample, add_histograms
+from fedfraud_client.training.rows import Material
+from fedfraud_client.training.smote import synthetic_frauds
+from fedfraud_client.training.trainers.base import Answer, Trainer
+from fedfraud_client.training.trainers.histogram_kernels import Sample, add_histograms
 from fedfraud_common import parallel
 from fedfraud_common.arrays import Doubles, Ints
 from fedfraud_common.job import GrownJob

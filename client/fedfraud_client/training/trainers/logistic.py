@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fedfraud_client.rows import Material
-from fedfraud_client.smote import synthetic_frauds
-from fedfraud_client.trainers.averaging import AveragingTrainer, LocalResult, in_time
-from fedfraud_client.trainers.base import Answer
+from fedfraud_client.training.rows import Material
+from fedfraud_client.training.smote import synthetic_frauds
+from fedfraud_client.training.trainers.averaging import AveragingTrainer, LocalResult, in_time
+from fedfraud_client.training.trainers.base import Answer
 from fedfraud_common import blas, parallel
 from fedfraud_common.arrays import Array, Doubles, Floats, Ints
 from fedfraud_common.job import LogisticJob

@@ -2,8 +2,8 @@
 
 import importlib
 
-from fedfraud_client.rows import Material
-from fedfraud_client.trainers.base import Trainer
+from fedfraud_client.training.rows import Material
+from fedfraud_client.training.trainers.base import Trainer
 from fedfraud_common.job import Job
 
 TRAINERS = {

@@ -1,0 +1,1 @@
+"""How requests reach the gate: the Flower ClientApp and the gRPC stream."""

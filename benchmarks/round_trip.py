@@ -10,9 +10,9 @@ from fedfraud.output import write_table
 from fedfraud_common.features.columns import Kind
 from fedfraud_common.job import make_job
 from fedfraud_common.protocol.questions import CountRows, UseColumns
-from fedfraud_server.federation import Federation
 from fedfraud_server.grids.grpc_grid import GrpcGrid
-from fedfraud_server.progress import Progress
+from fedfraud_server.runtime.progress import Progress
+from fedfraud_server.secagg.federation import Federation
 from harness import median_seconds, scratch
 
 with scratch() as root, Cluster(root) as cluster:

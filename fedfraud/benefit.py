@@ -17,7 +17,7 @@ from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.columns import Kind
 from fedfraud_common.model import Model
 from fedfraud_common.serialization import Record
-from fedfraud_server.progress import Progress
+from fedfraud_server.runtime.progress import Progress
 
 BENEFITS = "benefits"
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from fedfraud_client.folder import REQUEST, SiteFolder
-from fedfraud_server.folder import CoordinatorFolder
+from fedfraud_server.service.folder import CoordinatorFolder
 
 COORDINATOR = "coordinator"
 

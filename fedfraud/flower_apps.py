@@ -19,11 +19,11 @@ from fedfraud_common import files
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import make_job
 from fedfraud_common.secagg.roster import Roster
-from fedfraud_server import enquiries
 from fedfraud_server.app import server_app
-from fedfraud_server.jobs import new_job_id
-from fedfraud_server.outcome import Outcome
-from fedfraud_server.progress import Event, Progress
+from fedfraud_server.runtime.outcome import Outcome
+from fedfraud_server.runtime.progress import Event, Progress
+from fedfraud_server.secagg import preflight
+from fedfraud_server.service.job_queue import new_job_id
 from fedfraud_server.training import Task
 
 
@@ -35,7 +35,7 @@ def _find_task(grid: Grid, context: Context) -> Task:
     give_up = time.monotonic() + job.deadline
     while len(nodes := list(grid.get_node_ids())) < wanted and time.monotonic() < give_up:
         time.sleep(0.5)
-    sites = enquiries.greet(grid, nodes, None, job.deadline)
+    sites = preflight.greet(grid, nodes, None, job.deadline)
     ids = {site.name: node for node, site in sites.items()}
     if not len(ids) == len(nodes) == wanted:
         raise FedfraudError(

@@ -24,8 +24,8 @@ from fedfraud_common.secagg import identity
 from fedfraud_common.secagg.roster import Roster
 from fedfraud_server.app import run_task
 from fedfraud_server.grids.in_process import InProcessGrid
-from fedfraud_server.outcome import Outcome
-from fedfraud_server.progress import Progress
+from fedfraud_server.runtime.outcome import Outcome
+from fedfraud_server.runtime.progress import Progress
 from fedfraud_server.training import Task
 
 logging.getLogger("fedfraud").addHandler(logging.NullHandler())

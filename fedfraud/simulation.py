@@ -26,9 +26,9 @@ from fedfraud_common.features.graph import Graph
 from fedfraud_common.job import AnyJob, GraphJob, Job, NeuralJob, make_job
 from fedfraud_common.limits import MAX_SITES
 from fedfraud_common.metrics.curves import Metrics
-from fedfraud_server.agreement import agree_columns
-from fedfraud_server.outcome import Comparison, Outcome, Summary
-from fedfraud_server.progress import Event, Progress
+from fedfraud_server.preparation.column_agreement import agree_columns
+from fedfraud_server.runtime.outcome import Comparison, Outcome, Summary
+from fedfraud_server.runtime.progress import Event, Progress
 
 if TYPE_CHECKING:
     from fedfraud_common.predictors.custom_modules import Builder

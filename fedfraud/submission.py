@@ -9,10 +9,10 @@ from fedfraud.reports import publish
 from fedfraud_common import files
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import AnyJob
-from fedfraud_server.folder import CoordinatorFolder
-from fedfraud_server.jobs import UNDER_WAY, JobQueue, JobState
-from fedfraud_server.outcome import Outcome
-from fedfraud_server.progress import Event
+from fedfraud_server.runtime.outcome import Outcome
+from fedfraud_server.runtime.progress import Event
+from fedfraud_server.service.folder import CoordinatorFolder
+from fedfraud_server.service.job_queue import UNDER_WAY, JobQueue, JobState
 
 _POLL_SECONDS = 0.03
 _STARTUP_SECONDS = 20

@@ -8,7 +8,7 @@ from fedfraud.simulated_sites import Share, train_in_process
 from fedfraud_common.features.columns import Kind
 from fedfraud_common.features.graph import Graph
 from fedfraud_common.job import JOBS, make_job
-from fedfraud_server.progress import Progress
+from fedfraud_server.runtime.progress import Progress
 
 _SMALL = {"trees": 9, "depth": 2, "rounds": 1}
 

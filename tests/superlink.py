@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from fedfraud.cluster import free_port
-from fedfraud_server.folder import CoordinatorFolder
+from fedfraud_server.service.folder import CoordinatorFolder
 from support import eventually
 
 APP = Path(__file__).parents[1] / "deploy" / "flower"

@@ -17,7 +17,7 @@ from fedfraud_common.secagg import identity
 from fedfraud_common.secagg.roster import Roster
 from fedfraud_server.app import run_task
 from fedfraud_server.grids.in_process import InProcessGrid
-from fedfraud_server.progress import Progress
+from fedfraud_server.runtime.progress import Progress
 from fedfraud_server.training import Task
 
 QUICK = {

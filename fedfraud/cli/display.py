@@ -13,8 +13,8 @@ from rich.table import Table
 from fedfraud.reports import REPORT_FILE
 from fedfraud_common.metrics.curves import Metrics, shown
 from fedfraud_common.model import MODEL_FILE
-from fedfraud_server.outcome import Summary
-from fedfraud_server.progress import Event
+from fedfraud_server.runtime.outcome import Summary
+from fedfraud_server.runtime.progress import Event
 
 _SECONDS_BETWEEN_LINES = 1
 

@@ -105,7 +105,7 @@ def evaluate(
     from fedfraud import evaluation, reports
     from fedfraud.cli import tables
     from fedfraud_common.model import Model
-    from fedfraud_server.outcome import METRICS_FILE
+    from fedfraud_server.runtime.outcome import METRICS_FILE
 
     if out and (out / METRICS_FILE).exists():
         raise FedfraudError(f"{out} holds a job's report, which this would replace; choose another --out")

@@ -29,7 +29,7 @@ def init(
     name: OtherNames = None,
 ) -> None:
     """Make a coordinator's folder and the federation's certificate authority."""
-    from fedfraud_server.folder import CoordinatorFolder
+    from fedfraud_server.service.folder import CoordinatorFolder
 
     CoordinatorFolder.create(folder, address, listen, name or ())
     print(f"Sites will dial {address}. Next: fedfraud server approve {folder} REQUEST --out KIT")
@@ -43,7 +43,7 @@ def approve(
 ) -> None:
     """Make a site a member."""
     from fedfraud_common.secagg import identity
-    from fedfraud_server.folder import CoordinatorFolder
+    from fedfraud_server.service.folder import CoordinatorFolder
 
     certificate = CoordinatorFolder(folder).approve(request, out)
     key = identity.fingerprint(identity.public_text(certificate))
@@ -58,7 +58,7 @@ def renew(
     name: OtherNames = None,
 ) -> None:
     """Issue a new certificate for the same key."""
-    from fedfraud_server.folder import CoordinatorFolder
+    from fedfraud_server.service.folder import CoordinatorFolder
 
     if (site is None) != (out is None) or (site and name):
         raise FedfraudError(
@@ -75,7 +75,7 @@ def renew(
 @app.command()
 def revoke(folder: Folder, site: Annotated[str, typer.Argument(help="A member's name.")]) -> None:
     """End a site's membership, and its connection."""
-    from fedfraud_server.folder import CoordinatorFolder
+    from fedfraud_server.service.folder import CoordinatorFolder
 
     CoordinatorFolder(folder).revoke(site)
     print(f"Revoked {site}. The other sites must run `fedfraud client trust` before the next job.")
@@ -87,8 +87,8 @@ def run(folder: Folder, log_format: LogFormat = options.LogStyle.TEXT) -> None:
     from fedfraud.cli import service
 
     service.exit_on_stop_signal()
-    from fedfraud_server.coordinator import Coordinator, log
-    from fedfraud_server.folder import CoordinatorFolder
+    from fedfraud_server.service.coordinator import Coordinator, log
+    from fedfraud_server.service.folder import CoordinatorFolder
 
     coordinator = Coordinator(CoordinatorFolder(folder))
     service.warm_up_in_background(service.start_log(log_format, log.name))
@@ -144,8 +144,8 @@ def resume(
 @app.command()
 def cancel(folder: Folder, job: JobId) -> None:
     """Stop a job, or take it off the queue. Its checkpoint is kept."""
-    from fedfraud_server.folder import CoordinatorFolder
-    from fedfraud_server.jobs import JobQueue
+    from fedfraud_server.service.folder import CoordinatorFolder
+    from fedfraud_server.service.job_queue import JobQueue
 
     with JobQueue(CoordinatorFolder(folder).path) as queue:
         queue.cancel(job)
@@ -156,9 +156,9 @@ def cancel(folder: Folder, job: JobId) -> None:
 def jobs(folder: Folder, as_json: AsJson = False) -> None:
     """List all jobs, oldest first."""
     from fedfraud.cli.tables import show_jobs
-    from fedfraud_server.folder import CoordinatorFolder
-    from fedfraud_server.jobs import JobQueue
-    from fedfraud_server.status import JobStatus
+    from fedfraud_server.service.folder import CoordinatorFolder
+    from fedfraud_server.service.job_queue import JobQueue
+    from fedfraud_server.service.status import JobStatus
 
     with JobQueue(CoordinatorFolder(folder).path) as queue:
         found = [JobStatus.of(queued) for queued in queue.history()]
@@ -172,8 +172,8 @@ def jobs(folder: Folder, as_json: AsJson = False) -> None:
 def status(folder: Folder, as_json: AsJson = False) -> None:
     """Show the sites, their certificates, who has yet to trust the roster, and recent jobs."""
     from fedfraud.cli.tables import show_status
-    from fedfraud_server.folder import CoordinatorFolder
-    from fedfraud_server.status import status_of
+    from fedfraud_server.service.folder import CoordinatorFolder
+    from fedfraud_server.service.status import status_of
 
     found = status_of(CoordinatorFolder(folder))
     if as_json:

@@ -10,7 +10,7 @@ from fedfraud_client.folder import KIT, SiteFolder
 from fedfraud_client.transport.diagnostics import Route
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import AnyJob
-from fedfraud_server.agreement import agree_columns
+from fedfraud_server.preparation.column_agreement import agree_columns
 
 
 def check_site(site: SiteFolder, job: AnyJob | None) -> None:

@@ -11,7 +11,7 @@ from fedfraud_client.data.pii_screening import Verdict
 from fedfraud_client.policy import Policy
 from fedfraud_common.features.columns import Kind
 from fedfraud_common.metrics.curves import shown
-from fedfraud_server.status import JobStatus, Status
+from fedfraud_server.service.status import JobStatus, Status
 
 _DRIFTS_SHOWN = 10
 _TREATMENT = {

@@ -10,7 +10,7 @@ from fedfraud.reports import charts
 from fedfraud_common import files
 from fedfraud_common.metrics.curves import shown
 from fedfraud_common.model import Model
-from fedfraud_server.outcome import Outcome
+from fedfraud_server.runtime.outcome import Outcome
 
 if TYPE_CHECKING:
     from fedfraud.evaluation import Evaluation

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedfraud_common.metrics.curves import Metrics
-from fedfraud_server.outcome import Round
+from fedfraud_server.runtime.outcome import Round
 
 WIDTH, HEIGHT = 420, 270
 LEFT, RIGHT, TOP, BOTTOM = 52, WIDTH - 20, 14, HEIGHT - 46

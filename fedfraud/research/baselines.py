@@ -20,7 +20,7 @@ from fedfraud_common.features.graph import Graph
 from fedfraud_common.job import AgnnJob, make_job
 from fedfraud_common.metrics.curves import Curve, Metrics
 from fedfraud_common.protocol.questions import SplitRows
-from fedfraud_server.outcome import Round
+from fedfraud_server.runtime.outcome import Round
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -17,7 +17,7 @@ from fedfraud_common.features.columns import Kind, Labelling
 from fedfraud_common.job import JOBS
 from fedfraud_common.metrics.curves import Metrics
 from fedfraud_common.serialization import Record
-from fedfraud_server.outcome import Comparison, Round
+from fedfraud_server.runtime.outcome import Comparison, Round
 
 _SITE = "simulated site"
 

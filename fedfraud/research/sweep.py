@@ -10,7 +10,7 @@ from fedfraud.research.experiment import Experiment, Run
 from fedfraud.research.results import StudyTable, markdown, plot, tabulate
 from fedfraud_common import files, parallel
 from fedfraud_common.errors import FedfraudError
-from fedfraud_server.progress import Event
+from fedfraud_server.runtime.progress import Event
 
 RESULTS_FILE = "results.md"
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from flwr.app import Context, RecordDict
 from flwr.serverapp import Grid, ServerApp
 
-from fedfraud_server.outcome import Outcome
+from fedfraud_server.runtime.outcome import Outcome
 from fedfraud_server.training import Task, train
 
 

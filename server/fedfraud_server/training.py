@@ -18,12 +18,12 @@ from fedfraud_common.predictors import AnyPredictor
 from fedfraud_common.predictors.base import RowPredictor
 from fedfraud_common.protocol.questions import SumEffects
 from fedfraud_common.secagg.roster import Roster
-from fedfraud_server.checkpoint import CheckpointFile
-from fedfraud_server.federation import Federation
-from fedfraud_server.outcome import Outcome, Summary
-from fedfraud_server.preparation import prepare
-from fedfraud_server.progress import Progress
-from fedfraud_server.run import Run
+from fedfraud_server.preparation.prepare import prepare
+from fedfraud_server.runtime.checkpoint import CheckpointFile
+from fedfraud_server.runtime.outcome import Outcome, Summary
+from fedfraud_server.runtime.progress import Progress
+from fedfraud_server.runtime.run import Run
+from fedfraud_server.secagg.federation import Federation
 from fedfraud_server.strategies import ALGORITHMS
 
 _SCORES_FOR_EXPLAINING = 10_000

@@ -23,7 +23,7 @@ from fedfraud_common.protocol.questions import (
 )
 from fedfraud_common.secagg import identity
 from fedfraud_common.secagg.roster import Roster
-from fedfraud_server.jobs import new_job_id
+from fedfraud_server.service.job_queue import new_job_id
 from support import Consortium, payments, run, thirds
 
 COLUMNS = UseColumns(kinds={"fraud": Kind.LABEL, "amount": Kind.NUMBER})

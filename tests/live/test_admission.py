@@ -23,9 +23,9 @@ from fedfraud_common.heartbeat import Heartbeat
 from fedfraud_common.job import make_job
 from fedfraud_common.protocol import flower, transport
 from fedfraud_common.secagg import identity
-from fedfraud_server.authority import Authority
-from fedfraud_server.coordinator import Coordinator
-from fedfraud_server.status import status_of
+from fedfraud_server.service.certificate_authority import Authority
+from fedfraud_server.service.coordinator import Coordinator
+from fedfraud_server.service.status import status_of
 from support import eventually, payments
 
 JOIN = f"/{transport.SERVICE}/{transport.JOIN}"

@@ -16,9 +16,9 @@ from fedfraud.cluster import COORDINATOR, Cluster
 from fedfraud.warm_up import warm_up
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import make_job
-from fedfraud_server.checkpoint import Checkpoint
-from fedfraud_server.jobs import JobQueue, JobState
-from fedfraud_server.status import status_of
+from fedfraud_server.runtime.checkpoint import Checkpoint
+from fedfraud_server.service.job_queue import JobQueue, JobState
+from fedfraud_server.service.status import status_of
 from proxy import Proxy
 from support import eventually, payments, run
 

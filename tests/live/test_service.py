@@ -14,7 +14,7 @@ import pytest
 import fedfraud
 from fedfraud.cluster import free_port
 from fedfraud.serving.records import RecordScorer
-from fedfraud_server.folder import CoordinatorFolder
+from fedfraud_server.service.folder import CoordinatorFolder
 from support import QUICK, command, eventually, payments, run
 
 TABLE = payments(200, 1)

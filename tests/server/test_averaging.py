@@ -202,7 +202,7 @@ def test_rounds_are_compared_on_a_sample_of_many_validation_rows(monkeypatch):
         return fedfraud.simulate(payments(40_000), "fraud", **settings).metrics
 
     whole = validated()
-    monkeypatch.setattr("fedfraud_server.run._ROWS_A_CLASS", 5000)
+    monkeypatch.setattr("fedfraud_server.runtime.run._ROWS_A_CLASS", 5000)
     sampled = validated()
     assert sampled.validation == whole.validation
     assert 0 < abs(sampled.history[0].average_precision - whole.history[0].average_precision) < 0.04
@@ -216,7 +216,7 @@ def test_logistic_leaves_the_callers_blas_threads_as_they_were():
 
 
 def test_a_sample_of_validation_rows_stands_for_them_all_when_rows_repeat(monkeypatch):
-    monkeypatch.setattr("fedfraud_server.run._ROWS_A_CLASS", 2000)
+    monkeypatch.setattr("fedfraud_server.runtime.run._ROWS_A_CLASS", 2000)
     table = payments(40_000)[["channel", "risk", "fraud"]].round()
     summary = fedfraud.simulate(table, "fraud", model="logistic", sites=3, validation=0.5).metrics
     assert summary.history[-1].roc_auc == pytest.approx(summary.validation.roc_auc, abs=0.01)

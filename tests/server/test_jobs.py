@@ -9,7 +9,7 @@ import pytest
 
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import make_job
-from fedfraud_server.jobs import JobQueue
+from fedfraud_server.service.job_queue import JobQueue
 
 JOB = make_job({"label": "fraud"})
 

@@ -13,8 +13,8 @@ from fedfraud.cluster import COORDINATOR, Cluster, free_port
 from fedfraud_client.folder import SiteFolder
 from fedfraud_common.job import make_job
 from fedfraud_common.secagg import identity
-from fedfraud_server.folder import CoordinatorFolder
-from fedfraud_server.jobs import JobQueue, JobState
+from fedfraud_server.service.folder import CoordinatorFolder
+from fedfraud_server.service.job_queue import JobQueue, JobState
 from stored.keys import key_of
 
 STORED = Path(__file__).parent / "1"

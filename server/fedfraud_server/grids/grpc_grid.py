@@ -21,8 +21,8 @@ from fedfraud_common.protocol import flower, transport
 from fedfraud_common.protocol.messages import PROTOCOL_VERSION
 from fedfraud_common.secagg import identity
 from fedfraud_common.serialization import MalformedError
-from fedfraud_server.folder import CoordinatorFolder
 from fedfraud_server.grids.base import QueueGrid
+from fedfraud_server.service.folder import CoordinatorFolder
 
 log = logging.getLogger("fedfraud.coordinator")
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from fedfraud_server.run import Run, Trained
+from fedfraud_server.runtime.run import Run, Trained
 from fedfraud_server.strategies import agnn, boost, cnn, forest, forest_merge, logistic, tree_merge
 
 ALGORITHMS: dict[str, Callable[[Any, Run], Trained]] = {

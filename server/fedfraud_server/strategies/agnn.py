@@ -12,7 +12,7 @@ from fedfraud_common.predictors import Averaged
 from fedfraud_common.predictors.agnn import Agnn
 from fedfraud_common.predictors.layers import initial_parameters
 from fedfraud_common.protocol.questions import CountClasses, UseClassWeights
-from fedfraud_server.run import Run, Trained
+from fedfraud_server.runtime.run import Run, Trained
 from fedfraud_server.strategies.averaging import train_by_averaging
 
 _WINDOW, _SETTLED = 15, 2

@@ -14,9 +14,9 @@ from fedfraud_common.predictors import Averaged
 from fedfraud_common.protocol.questions import TALLY_BITS, UPDATE_BITS, LocalUpdate, TrainLocally
 from fedfraud_common.secagg import fixed_point
 from fedfraud_common.serialization import DoublesField
-from fedfraud_server.outcome import Round
-from fedfraud_server.replies import RefusedError
-from fedfraud_server.run import Run, State, Trained
+from fedfraud_server.runtime.outcome import Round
+from fedfraud_server.runtime.run import Run, State, Trained
+from fedfraud_server.secagg.replies import RefusedError
 from fedfraud_server.strategies.weighted_fedavg import (
     WEIGH_BY_PERFORMANCE,
     PerformanceWeightedFedAvg,

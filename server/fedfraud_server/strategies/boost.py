@@ -10,8 +10,8 @@ from fedfraud_common.metrics.curves import COARSE_CELLS, Curve, log_loss
 from fedfraud_common.predictors.trees import Trees
 from fedfraud_common.protocol.histograms import base_margin
 from fedfraud_common.protocol.questions import AddTrees, CountBoostedScores
-from fedfraud_server.outcome import Round
-from fedfraud_server.run import Run, State, Trained
+from fedfraud_server.runtime.outcome import Round
+from fedfraud_server.runtime.run import Run, State, Trained
 from fedfraud_server.strategies.grower import Grower
 
 _JOINT_STEP = 0.4

@@ -3,7 +3,7 @@
 from fedfraud_common.job import CnnJob
 from fedfraud_common.predictors.cnn import Cnn, layer_shapes
 from fedfraud_common.predictors.layers import initial_parameters
-from fedfraud_server.run import Run, Trained
+from fedfraud_server.runtime.run import Run, Trained
 from fedfraud_server.strategies.averaging import train_by_averaging
 
 

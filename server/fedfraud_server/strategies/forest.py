@@ -2,8 +2,8 @@
 
 from fedfraud_common.job import GrownJob
 from fedfraud_common.predictors.trees import Trees
-from fedfraud_server.outcome import Round
-from fedfraud_server.run import Run, State, Trained
+from fedfraud_server.runtime.outcome import Round
+from fedfraud_server.runtime.run import Run, State, Trained
 from fedfraud_server.strategies.grower import Grower
 
 _SIDE_BY_SIDE = 100

@@ -11,7 +11,7 @@ from fedfraud_common.arrays import Doubles
 from fedfraud_common.job import ForestMergeJob
 from fedfraud_common.predictors.trees import Trees
 from fedfraud_common.protocol.questions import ErrorProducts
-from fedfraud_server.run import Run, Trained
+from fedfraud_server.runtime.run import Run, Trained
 from fedfraud_server.strategies.merging import MergeStrategy, train_by_merging
 
 _MOST_CANDIDATES = 1000

@@ -17,7 +17,7 @@ from fedfraud_common.limits import MAX_NODES
 from fedfraud_common.predictors.trees import LEAF, MASK_BYTES, Trees, rounded_probability
 from fedfraud_common.protocol import histograms
 from fedfraud_common.protocol.questions import KEY_CELLS, CountKeys, Histograms
-from fedfraud_server.run import Run
+from fedfraud_server.runtime.run import Run
 from fedfraud_server.strategies.split_kernel import Rules, Splits, best_splits
 
 WORDS_A_QUESTION = 2**20

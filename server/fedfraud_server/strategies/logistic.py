@@ -9,8 +9,8 @@ from fedfraud_common.protocol.histograms import base_margin
 from fedfraud_common.protocol.questions import GRADIENT_BITS, HESSIAN_ROOT_BITS, LOSS_BITS, NewtonTerms
 from fedfraud_common.secagg import fixed_point
 from fedfraud_common.serialization import DoublesField
-from fedfraud_server.outcome import Round
-from fedfraud_server.run import Run, State, Trained
+from fedfraud_server.runtime.outcome import Round
+from fedfraud_server.runtime.run import Run, State, Trained
 from fedfraud_server.strategies.averaging import train_by_averaging
 
 _TOLERANCE = 1e-7

@@ -13,9 +13,9 @@ from fedfraud_common.job import MergeJob
 from fedfraud_common.predictors.trees import Trees
 from fedfraud_common.protocol import flower
 from fedfraud_common.protocol.questions import GrowLocalTrees, LocalTrees
-from fedfraud_server.outcome import Round
-from fedfraud_server.replies import RefusedError
-from fedfraud_server.run import Run, State, Trained
+from fedfraud_server.runtime.outcome import Round
+from fedfraud_server.runtime.run import Run, State, Trained
+from fedfraud_server.secagg.replies import RefusedError
 
 _ARRAYS = ("bounds", "feature", "left", "right_bins", "value")
 _TREES_A_SITE = "trees"

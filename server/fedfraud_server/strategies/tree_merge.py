@@ -27,7 +27,7 @@ from fedfraud_common.predictors.tree_nodes import (
 )
 from fedfraud_common.predictors.trees import LEAF, Trees
 from fedfraud_common.protocol.questions import ERROR_BITS, LeafErrors
-from fedfraud_server.run import Run, Trained
+from fedfraud_server.runtime.run import Run, Trained
 from fedfraud_server.strategies.merging import MergeStrategy, train_by_merging
 
 Region = tuple[int, ...]

@@ -13,7 +13,7 @@ from fedfraud_common.features.columns import CATEGORY_BITS
 from fedfraud_common.features.schema import MAX_CODES, Feature, Input
 from fedfraud_common.limits import MIN_ROWS
 from fedfraud_common.protocol.questions import CountCells
-from fedfraud_server.federation import Federation
+from fedfraud_server.secagg.federation import Federation
 
 _LEVELS = (0, 8, 12, 16, 20, 24, 28, 32)
 _CELLS_A_QUESTION = 2**20

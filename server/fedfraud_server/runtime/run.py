@@ -15,11 +15,11 @@ from fedfraud_common.metrics.curves import COARSE_CELLS, Curve
 from fedfraud_common.predictors import AnyPredictor
 from fedfraud_common.protocol.questions import CountScores, RowSet
 from fedfraud_common.serialization import Record
-from fedfraud_server.checkpoint import CheckpointFile
-from fedfraud_server.federation import Federation
-from fedfraud_server.outcome import Round
-from fedfraud_server.preparation import Totals
-from fedfraud_server.progress import Progress
+from fedfraud_server.preparation.prepare import Totals
+from fedfraud_server.runtime.checkpoint import CheckpointFile
+from fedfraud_server.runtime.outcome import Round
+from fedfraud_server.runtime.progress import Progress
+from fedfraud_server.secagg.federation import Federation
 
 _ROWS_A_CLASS = 40_000
 

@@ -10,8 +10,8 @@ from fedfraud_common.job import AnyJob
 from fedfraud_common.protocol import flower
 from fedfraud_common.protocol.messages import Findings, Greet, Inspect, Introduction, Request
 from fedfraud_common.secagg.roster import Roster
-from fedfraud_server.agreement import agree_columns
-from fedfraud_server.replies import RefusedError, explain, unpack_reply
+from fedfraud_server.preparation.column_agreement import agree_columns
+from fedfraud_server.secagg.replies import RefusedError, explain, unpack_reply
 
 
 def _ask_each(grid: Grid, nodes: Iterable[int], request: Request, timeout: float) -> dict[int, Message]:

@@ -21,10 +21,10 @@ from fedfraud_common.protocol.questions import (
     UseColumns,
     UseSchema,
 )
-from fedfraud_server.agreement import agree_columns, inputs_of, telling_columns
-from fedfraud_server.census import Census, describe_features, take_census
-from fedfraud_server.federation import Federation
-from fedfraud_server.progress import Progress
+from fedfraud_server.preparation.column_agreement import agree_columns, inputs_of, telling_columns
+from fedfraud_server.preparation.quantiles import Census, describe_features, take_census
+from fedfraud_server.runtime.progress import Progress
+from fedfraud_server.secagg.federation import Federation
 
 _DAY = 86400
 _TIME_STEPS = 1000

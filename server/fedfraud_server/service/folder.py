@@ -15,7 +15,7 @@ from fedfraud_common.protocol.transport import Address, Kit, split_address
 from fedfraud_common.secagg import identity
 from fedfraud_common.secagg.roster import SITE_NAME, Roster
 from fedfraud_common.serialization import Record
-from fedfraud_server.authority import Authority
+from fedfraud_server.service.certificate_authority import Authority
 
 SETTINGS = "server.toml"
 AUTHORITY_KEY, AUTHORITY = "authority.key", "authority.pem"

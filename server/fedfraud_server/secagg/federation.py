@@ -20,9 +20,9 @@ from fedfraud_common.protocol.messages import Close, Link, Offer, Open, Step
 from fedfraud_common.protocol.questions import Fact, Question
 from fedfraud_common.secagg.masking import WORD
 from fedfraud_common.secagg.roster import Roster
-from fedfraud_server.outcome import Traffic
-from fedfraud_server.progress import Progress
-from fedfraud_server.replies import RefusedError, Reply, body_of, unpack_reply
+from fedfraud_server.runtime.outcome import Traffic
+from fedfraud_server.runtime.progress import Progress
+from fedfraud_server.secagg.replies import RefusedError, Reply, body_of, unpack_reply
 
 Result = TypeVar("Result")
 

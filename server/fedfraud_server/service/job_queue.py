@@ -21,7 +21,7 @@ from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import AnyJob, make_job
 from fedfraud_common.secagg.masking import digest
 from fedfraud_common.secagg.roster import Roster
-from fedfraud_server.progress import Event
+from fedfraud_server.runtime.progress import Event
 
 _DATABASE, _RESULTS = "jobs.sqlite", "jobs"
 _OPENING_LOCK, _RUNNING_LOCK = "opening.lock", "running.lock"

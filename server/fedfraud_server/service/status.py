@@ -2,8 +2,8 @@
 
 from fedfraud_common.secagg import identity
 from fedfraud_common.serialization import Record
-from fedfraud_server.folder import CoordinatorFolder
-from fedfraud_server.jobs import JobQueue, QueuedJob
+from fedfraud_server.service.folder import CoordinatorFolder
+from fedfraud_server.service.job_queue import JobQueue, QueuedJob
 
 _RECENT_JOBS = 10
 

@@ -11,15 +11,15 @@ from fedfraud_common.errors import Code, FedfraudError
 from fedfraud_common.heartbeat import Heartbeat
 from fedfraud_common.protocol import flower
 from fedfraud_common.secagg.roster import Roster
-from fedfraud_server import enquiries
 from fedfraud_server.app import run_task
-from fedfraud_server.federation import DeadlineError
-from fedfraud_server.folder import CoordinatorFolder
 from fedfraud_server.grids.base import InterruptedJobError
 from fedfraud_server.grids.grpc_grid import GrpcGrid
-from fedfraud_server.jobs import JobQueue, JobState, QueuedJob
-from fedfraud_server.progress import Progress
-from fedfraud_server.replies import RefusedError, explain
+from fedfraud_server.runtime.progress import Progress
+from fedfraud_server.secagg import preflight
+from fedfraud_server.secagg.federation import DeadlineError
+from fedfraud_server.secagg.replies import RefusedError, explain
+from fedfraud_server.service.folder import CoordinatorFolder
+from fedfraud_server.service.job_queue import JobQueue, JobState, QueuedJob
 from fedfraud_server.training import Task
 
 log = logging.getLogger("fedfraud.coordinator")
@@ -99,7 +99,7 @@ class Coordinator:
         fresh = {flower.node_id(name): name for name in wanted if self._greeted.get(name) != wanted[name]}
         self._greeted = wanted
         if fresh:
-            for node, introduction in enquiries.greet(self._grid, fresh, roster, _GREETING_SECONDS).items():
+            for node, introduction in preflight.greet(self._grid, fresh, roster, _GREETING_SECONDS).items():
                 queue.note_trust(fresh[node], roster, introduction.trusts)
 
     def _run(self, queue: JobQueue, queued: QueuedJob) -> None:
@@ -124,7 +124,7 @@ class Coordinator:
 
     def _check(self, queue: JobQueue, queued: QueuedJob, roster: Roster) -> None:
         nodes = {name: flower.node_id(name) for name in roster.names}
-        if problems := enquiries.dry_run(self._grid, queued.job, roster, nodes):
+        if problems := preflight.dry_run(self._grid, queued.job, roster, nodes):
             raise FedfraudError("\n".join(problems))
 
     def _train(self, queue: JobQueue, queued: QueuedJob, roster: Roster) -> None:

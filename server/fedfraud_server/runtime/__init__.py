@@ -1,0 +1,1 @@
+"""What a running job has: its loop, checkpoints, progress and outcome."""

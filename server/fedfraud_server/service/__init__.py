@@ -1,0 +1,1 @@
+"""The running coordinator: its folder, its members and its queue of jobs."""

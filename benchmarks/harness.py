@@ -14,7 +14,7 @@ import pandas as pd
 from sklearn.model_selection import train_test_split
 
 from fedfraud.cluster import Cluster, free_port
-from fedfraud.warm_up import warm_up
+from fedfraud.simulation.warm_up import warm_up
 
 XGBOOST_SETTINGS = {
     "max_depth": 5,

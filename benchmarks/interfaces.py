@@ -15,7 +15,7 @@ import tomli_w
 
 import fedfraud
 from fedfraud.generators.call_records import call_records
-from fedfraud.warm_up import warm_up
+from fedfraud.simulation.warm_up import warm_up
 from fedfraud_common.job import JOBS, GraphJob
 from harness import median_seconds, scratch, serving, timed_command, warm_cluster
 

@@ -12,7 +12,7 @@ import xgboost
 
 import fedfraud
 from fedfraud.cluster import free_port
-from fedfraud.serving.switching import switch
+from fedfraud.scoring.serving.switching import switch
 from harness import XGBOOST_SETTINGS, listening, scratch, serving, ulb
 
 _UNITS = {"us": 1e-3, "ms": 1, "s": 1e3}

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING
 import fedfraud_common  # noqa: F401 - it turns Flower's telemetry off
 
 if TYPE_CHECKING:
-    from fedfraud.detector import Detector, load
-    from fedfraud.simulation import Simulation, simulate
+    from fedfraud.scoring.detector import Detector, load
+    from fedfraud.simulation.simulate import Simulation, simulate
     from fedfraud_common.errors import FedfraudError
 
 __all__ = ["Detector", "FedfraudError", "Simulation", "load", "simulate"]
 
 _MODULES = {
-    "Detector": "fedfraud.detector",
-    "load": "fedfraud.detector",
-    "Simulation": "fedfraud.simulation",
-    "simulate": "fedfraud.simulation",
+    "Detector": "fedfraud.scoring.detector",
+    "load": "fedfraud.scoring.detector",
+    "Simulation": "fedfraud.simulation.simulate",
+    "simulate": "fedfraud.simulation.simulate",
     "FedfraudError": "fedfraud_common.errors",
 }
 

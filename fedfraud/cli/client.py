@@ -109,7 +109,7 @@ def audit(
 @app.command()
 def benefit(site: Site, job: Annotated[str, typer.Argument(help="A finished job's id.")]) -> None:
     """Compare a job's model with one trained here alone. The result stays at this site."""
-    from fedfraud.benefit import report_benefit
+    from fedfraud.evaluation.benefit import report_benefit
     from fedfraud_client.folder import SiteFolder
 
     print(report_benefit(SiteFolder(site), job).verdict)

@@ -27,7 +27,8 @@ def features(
     date_order: DateOrder = None,
 ) -> None:
     """Add each payment's card history, from earlier rows only."""
-    from fedfraud import history, output
+    from fedfraud import output
+    from fedfraud.features import history
 
     output.check_destination(out, data)
     table = options.source(data, None, query, encoding, decimal, date_order).table
@@ -58,7 +59,7 @@ def calls(
 ) -> None:
     """Turn call detail records into the node and edge files that training reads."""
     from fedfraud import output
-    from fedfraud.calls import EDGES_FILE, NODES_FILE, Layout, convert_calls
+    from fedfraud.features.calls import EDGES_FILE, NODES_FILE, Layout, convert_calls
     from fedfraud_client.data.source import open_table
 
     for name in (NODES_FILE, EDGES_FILE):

@@ -61,8 +61,8 @@ def simulate(
     date_order: DateOrder = None,
 ) -> None:
     """Deal one table out to simulated sites and train them together."""
-    from fedfraud import simulation
     from fedfraud.cli import display
+    from fedfraud.simulation import simulate
     from fedfraud_common.job import parse_assignments
 
     arguments: dict[str, Any] = parse_assignments(assignments or ()) | options.given(
@@ -79,7 +79,7 @@ def simulate(
     arguments |= options.reading(query, encoding, decimal, date_order).model_dump(exclude_unset=True)
     with display.live_progress() as show:
         arguments.update(data=data, out=out, on_progress=show)
-        result = simulation.simulate(**arguments)
+        result = simulate.simulate(**arguments)
     display.show_summary(result.metrics, out)
 
 

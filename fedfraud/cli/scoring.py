@@ -36,7 +36,8 @@ def score(
     date_order: DateOrder = None,
 ) -> None:
     """Write each row's fraud probability, and whether it raises an alert."""
-    from fedfraud import detector, output
+    from fedfraud import output
+    from fedfraud.scoring import detector
 
     output.check_destination(out, data, edges)
     source = options.source(data, edges, query, encoding, decimal, date_order)
@@ -62,7 +63,7 @@ def serve(
 ) -> None:
     """Score records over HTTP: POST /score."""
     from fedfraud.cli import service
-    from fedfraud.serving import server
+    from fedfraud.scoring.serving import server
 
     service.start_log(log_format)
     service.exit_on_stop_signal()
@@ -81,7 +82,7 @@ def switch(
     back: Annotated[bool, typer.Option("--back", help="Serve the previous model again.")] = False,
 ) -> None:
     """Switch a running service to another model, or back, without dropping a request."""
-    from fedfraud.serving import switching
+    from fedfraud.scoring.serving import switching
 
     if back == (new is not None):
         raise FedfraudError("give a new model or --back")
@@ -93,7 +94,7 @@ def evaluate(
     model: ModelArgument,
     data: DataArgument,
     against: Annotated[Path | None, typer.Option(help="A second model to compare with.")] = None,
-    out: Annotated[Path | None, typer.Option(help="A folder for evaluation.json and report.html.")] = None,
+    out: Annotated[Path | None, typer.Option(help="A folder for evaluate.json and report.html.")] = None,
     top_cards: Annotated[int, typer.Option(min=1, help="How many cards a day the team can check.")] = 100,
     edges: Edges = None,
     query: Query = None,
@@ -102,15 +103,16 @@ def evaluate(
     date_order: DateOrder = None,
 ) -> None:
     """Measure a model on your own labelled rows: detection, calibration and drift."""
-    from fedfraud import evaluation, reports
+    from fedfraud import reports
     from fedfraud.cli import tables
+    from fedfraud.evaluation import evaluate
     from fedfraud_common.model import Model
     from fedfraud_server.runtime.outcome import METRICS_FILE
 
     if out and (out / METRICS_FILE).exists():
         raise FedfraudError(f"{out} holds a job's report, which this would replace; choose another --out")
     loaded, source = Model.load(model), options.source(data, edges, query, encoding, decimal, date_order)
-    result = evaluation.evaluate(loaded, source, Model.load(against) if against else None, top_cards)
+    result = evaluate.evaluate(loaded, source, Model.load(against) if against else None, top_cards)
     tables.show_evaluation(result)
     if out:
         reports.publish_evaluation(loaded, result, out)
@@ -130,11 +132,12 @@ def calibrate(
     date_order: DateOrder = None,
 ) -> None:
     """Write a copy of a model whose probabilities and threshold fit your own rows."""
-    from fedfraud import evaluation, output
+    from fedfraud import output
+    from fedfraud.evaluation import evaluate
     from fedfraud_common.model import Model
 
     output.refuse_to_overwrite(out, model, data, edges)
-    result = evaluation.calibrate(
+    result = evaluate.calibrate(
         Model.load(model), options.source(data, edges, query, encoding, decimal, date_order), alert_rate
     )
     result.model.save(out)
@@ -152,15 +155,15 @@ def inspect(
     ] = None,
 ) -> None:
     """Describe a model, and print a single tree as rules."""
-    from fedfraud import description
     from fedfraud.cli.display import printable
+    from fedfraud.scoring import model_card
     from fedfraud_client.data.source import open_table
     from fedfraud_common.model import Model
 
     loaded = Model.load(model)
-    lines = [f"{name}: {text}" for name, text in description.model_card(loaded).items()]
+    lines = [f"{name}: {text}" for name, text in model_card.model_card(loaded).items()]
     rules = list(
-        description.rules(loaded, description.category_names(loaded, open_table(data)) if data else {})
+        model_card.rules(loaded, model_card.category_names(loaded, open_table(data)) if data else {})
     )
     print(printable("\n".join(lines + ["", *rules] * bool(rules))))
 
@@ -172,7 +175,8 @@ def export(
     out: Annotated[Path | None, typer.Option(help="The file to write.  [default: beside the model]")] = None,
 ) -> None:
     """Write a table model as ONNX, so that other systems can score without fedfraud."""
-    from fedfraud import onnx_export, output
+    from fedfraud import output
+    from fedfraud.scoring import onnx_export
     from fedfraud_common import files
     from fedfraud_common.model import Model
 

@@ -60,7 +60,7 @@ def exit_on_stop_signal() -> None:
 
 def warm_up_in_background(log: logging.Logger) -> None:
     def work() -> None:
-        from fedfraud.warm_up import warm_up
+        from fedfraud.simulation.warm_up import warm_up
 
         try:
             warm_up()

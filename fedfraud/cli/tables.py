@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from fedfraud.cli.display import METRIC_NAMES, metric_cells, printable, show_table
-from fedfraud.evaluation import Evaluation
+from fedfraud.evaluation.evaluate import Evaluation
 from fedfraud.reports import percent
 from fedfraud_client.audit import AuditLog
 from fedfraud_client.data.pii_screening import Verdict

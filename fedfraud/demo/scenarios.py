@@ -7,9 +7,9 @@ from pathlib import Path
 import pyarrow.csv
 import pyarrow.parquet
 
-from fedfraud.calls import EDGES_FILE, NODES_FILE, Layout, convert_calls
+from fedfraud.features.calls import EDGES_FILE, NODES_FILE, Layout, convert_calls
+from fedfraud.features.history import write_history
 from fedfraud.generators import call_records, cards
-from fedfraud.history import write_history
 from fedfraud_client.data.source import open_table
 from fedfraud_common.arrays import Array
 

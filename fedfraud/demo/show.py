@@ -10,9 +10,9 @@ from fedfraud.cli import display
 from fedfraud.cluster import Cluster
 from fedfraud.demo import scenarios
 from fedfraud.demo.scenarios import Scenario
-from fedfraud.detector import Detector
-from fedfraud.simulation import simulate
-from fedfraud.warm_up import warm_up
+from fedfraud.scoring.detector import Detector
+from fedfraud.simulation.simulate import simulate
+from fedfraud.simulation.warm_up import warm_up
 from fedfraud_common import files
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import AnyJob, GraphJob, MergeJob, make_job

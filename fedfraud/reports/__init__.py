@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING
 
 import jinja2
 
-from fedfraud.description import model_card
 from fedfraud.reports import charts
+from fedfraud.scoring.model_card import model_card
 from fedfraud_common import files
 from fedfraud_common.metrics.curves import shown
 from fedfraud_common.model import Model
 from fedfraud_server.runtime.outcome import Outcome
 
 if TYPE_CHECKING:
-    from fedfraud.evaluation import Evaluation
+    from fedfraud.evaluation.evaluate import Evaluation
 
 REPORT_FILE, EVALUATION_FILE = "report.html", "evaluation.json"
 

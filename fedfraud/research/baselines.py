@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 import pyarrow as pa
 
-from fedfraud.simulation import simulate
+from fedfraud.simulation.simulate import simulate
 from fedfraud_client.data.edges import node_ids, places_among
 from fedfraud_client.data.source import Reading, SiteData, open_table
 from fedfraud_client.training.prepared_table import LabelledColumns

@@ -9,8 +9,8 @@ from sklearn.model_selection import train_test_split
 
 from fedfraud.research import baselines
 from fedfraud.research.experiment import Run
-from fedfraud.simulation import DEFAULT_SITES, simulate
-from fedfraud.warm_up import warm_up
+from fedfraud.simulation.simulate import DEFAULT_SITES, simulate
+from fedfraud.simulation.warm_up import warm_up
 from fedfraud_client.data.source import open_table
 from fedfraud_common.arrays import Array, Ints
 from fedfraud_common.features.columns import Kind, Labelling

@@ -13,7 +13,7 @@ from sklearn.metrics import average_precision_score
 from sklearn.model_selection import train_test_split
 
 import fedfraud
-from fedfraud import partitions
+from fedfraud.simulation import partitions
 from fedfraud_client.data.source import open_table
 from fedfraud_common.features.columns import Kind
 from support import QUICK, payments, run

@@ -7,9 +7,9 @@ import pytest
 from sklearn.metrics import average_precision_score, brier_score_loss
 
 import fedfraud
-from fedfraud.benefit import report_benefit
-from fedfraud.comparison import contrast
-from fedfraud.evaluation import calibrate, evaluate
+from fedfraud.evaluation.benefit import report_benefit
+from fedfraud.evaluation.bootstrap import contrast
+from fedfraud.evaluation.evaluate import calibrate, evaluate
 from fedfraud_client.data.source import Reading, SiteData
 from fedfraud_common.errors import FedfraudError
 from support import Consortium, payments, run

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import fedfraud
-from fedfraud.onnx_export import to_onnx
+from fedfraud.scoring.onnx_export import to_onnx
 from support import QUICK, payments, run
 
 

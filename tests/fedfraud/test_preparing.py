@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fedfraud.calls import Layout, convert_calls
+from fedfraud.features.calls import Layout, convert_calls
+from fedfraud.features.history import FEATURES, write_history
 from fedfraud.generators.call_records import call_records
-from fedfraud.history import FEATURES, write_history
 from fedfraud_client.data.pii_screening import screen
 from fedfraud_client.data.source import open_table
 from fedfraud_common.errors import FedfraudError

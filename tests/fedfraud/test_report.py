@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import fedfraud
-from fedfraud.evaluation import evaluate
+from fedfraud.evaluation.evaluate import evaluate
 from fedfraud.reports import publish_evaluation
 from fedfraud_client.data.source import Reading, SiteData
 from support import payments

@@ -15,9 +15,9 @@ import torch
 from sklearn.datasets import _openml
 
 import fedfraud
-from fedfraud.onnx_export import to_onnx
 from fedfraud.research import public_data, runs
 from fedfraud.research.experiment import Experiment, Run
+from fedfraud.scoring.onnx_export import to_onnx
 from fedfraud_common.job import JOBS
 from support import payments, run, telephone_graph
 

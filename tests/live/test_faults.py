@@ -13,7 +13,7 @@ import pytest
 
 from fedfraud import submission
 from fedfraud.cluster import COORDINATOR, Cluster
-from fedfraud.warm_up import warm_up
+from fedfraud.simulation.warm_up import warm_up
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import make_job
 from fedfraud_server.runtime.checkpoint import Checkpoint

@@ -13,7 +13,7 @@ import pytest
 
 import fedfraud
 from fedfraud.cluster import free_port
-from fedfraud.serving.records import RecordScorer
+from fedfraud.scoring.serving.records import RecordScorer
 from fedfraud_server.service.folder import CoordinatorFolder
 from support import QUICK, command, eventually, payments, run
 

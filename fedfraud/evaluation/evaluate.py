@@ -5,8 +5,8 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from fedfraud.comparison import Contrast, contrast
-from fedfraud.detector import Detector
+from fedfraud.evaluation.bootstrap import Contrast, contrast
+from fedfraud.scoring.detector import Detector
 from fedfraud_client.data.source import SiteData
 from fedfraud_common import attribution, parallel
 from fedfraud_common.arrays import Array, Bools, Doubles, Floats

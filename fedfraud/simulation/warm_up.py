@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from fedfraud.simulated_sites import Share, train_in_process
+from fedfraud.simulation.sites import Share, train_in_process
 from fedfraud_common.features.columns import Kind
 from fedfraud_common.features.graph import Graph
 from fedfraud_common.job import JOBS, make_job

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 from flwr.serverapp.strategy import Strategy
 
-from fedfraud import partitions, trials
-from fedfraud.detector import Detector
 from fedfraud.reports import publish
-from fedfraud.simulated_sites import Share, train_in_process
-from fedfraud.trials import Trial
+from fedfraud.scoring.detector import Detector
+from fedfraud.simulation import holdout, partitions
+from fedfraud.simulation.holdout import Trial
+from fedfraud.simulation.sites import Share, train_in_process
 from fedfraud_client.data.files import Data
 from fedfraud_client.data.pii_screening import screen
 from fedfraud_client.data.source import Reading, SiteData, open_table
@@ -88,9 +88,9 @@ def simulate(
     everything = _read(source, the_job, progress)
     trial = None
     if test is not None:
-        everything, trial = trials.from_table(everything, source.table, open_table(test, reading), the_job)
+        everything, trial = holdout.from_table(everything, source.table, open_table(test, reading), the_job)
     elif compare:
-        everything, trial = trials.held_out(everything, the_job)
+        everything, trial = holdout.held_out(everything, the_job)
 
     shares = _deal(source.table, everything, partition, sites, the_job.seed)
     if everything.whole_graph:

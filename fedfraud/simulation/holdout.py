@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedfraud.simulated_sites import Share
+from fedfraud.simulation.sites import Share
 from fedfraud_client.data.edges import node_ids, places_among
 from fedfraud_client.data.table import Table
 from fedfraud_common.arrays import Array, Columns, Ints

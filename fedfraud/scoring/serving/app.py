@@ -13,9 +13,9 @@ from fastapi import FastAPI, Request, Response
 from pydantic_core import from_json, to_json
 from starlette.requests import ClientDisconnect
 
-from fedfraud.serving import openapi
-from fedfraud.serving.records import BadRecordError, JsonRecord
-from fedfraud.serving.switching import LiveModel, Loaded
+from fedfraud.scoring.serving import openapi
+from fedfraud.scoring.serving.records import BadRecordError, JsonRecord
+from fedfraud.scoring.serving.switching import LiveModel, Loaded
 from fedfraud_common.limits import MAX_BODY_BYTES, MAX_REASONS, MAX_RECORDS
 
 log = logging.getLogger("fedfraud.service")

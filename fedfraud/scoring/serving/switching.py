@@ -12,7 +12,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from fedfraud.serving.records import RecordScorer
+from fedfraud.scoring.serving.records import RecordScorer
 from fedfraud_common import files
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.model import Model

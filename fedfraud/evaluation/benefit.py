@@ -8,8 +8,8 @@ from typing import Literal
 
 import numpy as np
 
-from fedfraud.comparison import Contrast, contrast
-from fedfraud.simulated_sites import Share, train_in_process
+from fedfraud.evaluation.bootstrap import Contrast, contrast
+from fedfraud.simulation.sites import Share, train_in_process
 from fedfraud_client.folder import SiteFolder
 from fedfraud_client.training.prepared_table import LabelledColumns
 from fedfraud_common import files

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import uvicorn
 
-from fedfraud.serving.app import create_app
-from fedfraud.serving.switching import LiveModel
+from fedfraud.scoring.serving.app import create_app
+from fedfraud.scoring.serving.switching import LiveModel
 from fedfraud_common.errors import FedfraudError
 
 log = logging.getLogger("fedfraud.service")

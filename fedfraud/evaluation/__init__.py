@@ -1,0 +1,1 @@
+"""Measuring models on a bank's own rows."""

@@ -1,0 +1,1 @@
+"""Deriving features from raw payments and call records."""

@@ -1,0 +1,1 @@
+"""Using a trained model: in Python, over HTTP, or exported."""

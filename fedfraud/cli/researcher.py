@@ -62,7 +62,7 @@ def simulate(
 ) -> None:
     """Deal one table out to simulated sites and train them together."""
     from fedfraud.cli import display
-    from fedfraud.simulation import simulate
+    from fedfraud.simulation import simulate as simulation
     from fedfraud_common.job import parse_assignments
 
     arguments: dict[str, Any] = parse_assignments(assignments or ()) | options.given(
@@ -79,7 +79,7 @@ def simulate(
     arguments |= options.reading(query, encoding, decimal, date_order).model_dump(exclude_unset=True)
     with display.live_progress() as show:
         arguments.update(data=data, out=out, on_progress=show)
-        result = simulate.simulate(**arguments)
+        result = simulation.simulate(**arguments)
     display.show_summary(result.metrics, out)
 
 

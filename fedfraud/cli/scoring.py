@@ -94,7 +94,7 @@ def evaluate(
     model: ModelArgument,
     data: DataArgument,
     against: Annotated[Path | None, typer.Option(help="A second model to compare with.")] = None,
-    out: Annotated[Path | None, typer.Option(help="A folder for evaluate.json and report.html.")] = None,
+    out: Annotated[Path | None, typer.Option(help="A folder for evaluation.json and report.html.")] = None,
     top_cards: Annotated[int, typer.Option(min=1, help="How many cards a day the team can check.")] = 100,
     edges: Edges = None,
     query: Query = None,
@@ -105,14 +105,14 @@ def evaluate(
     """Measure a model on your own labelled rows: detection, calibration and drift."""
     from fedfraud import reports
     from fedfraud.cli import tables
-    from fedfraud.evaluation import evaluate
+    from fedfraud.evaluation import evaluate as evaluation
     from fedfraud_common.model import Model
     from fedfraud_server.runtime.outcome import METRICS_FILE
 
     if out and (out / METRICS_FILE).exists():
         raise FedfraudError(f"{out} holds a job's report, which this would replace; choose another --out")
     loaded, source = Model.load(model), options.source(data, edges, query, encoding, decimal, date_order)
-    result = evaluate.evaluate(loaded, source, Model.load(against) if against else None, top_cards)
+    result = evaluation.evaluate(loaded, source, Model.load(against) if against else None, top_cards)
     tables.show_evaluation(result)
     if out:
         reports.publish_evaluation(loaded, result, out)
@@ -133,11 +133,11 @@ def calibrate(
 ) -> None:
     """Write a copy of a model whose probabilities and threshold fit your own rows."""
     from fedfraud import output
-    from fedfraud.evaluation import evaluate
+    from fedfraud.evaluation import evaluate as evaluation
     from fedfraud_common.model import Model
 
     output.refuse_to_overwrite(out, model, data, edges)
-    result = evaluate.calibrate(
+    result = evaluation.calibrate(
         Model.load(model), options.source(data, edges, query, encoding, decimal, date_order), alert_rate
     )
     result.model.save(out)

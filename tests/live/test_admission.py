@@ -140,7 +140,7 @@ def test_each_reason_for_not_connecting_is_told_apart(cluster, monkeypatch):
     ):
         with monkeypatch.context() as patch, pytest.raises(FedfraudError, match=words):
             patch.setattr(
-                dialling,
+                diagnostics,
                 "datetime",
                 type("Clock", (), {"now": lambda zone, shift=shift: datetime.now(UTC) + shift}),
             )

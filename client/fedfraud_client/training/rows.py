@@ -22,7 +22,7 @@ class Rows:
     """A vector for each feature, from `Schema.values`."""
     labels: Array
     keys: Hashes
-    """From `row_keys.content_keys`."""
+    """From `row_hashes.content_keys`."""
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -83,7 +83,7 @@ class Input(Record):
         return self.name if self.around else self.column
 
     def read(self, columns: Columns) -> Array:
-        """`columns` must include `neighbourhoods.neighbourhood_columns` if this looks at the graph."""
+        """`columns` must include `graph_features.neighbourhood_columns` if this looks at the graph."""
         column = columns[self.source]
         if self.view == "hour":
             return np.asarray(column // HOUR % 24, np.float32)

@@ -21,7 +21,7 @@ class Calibration(Record):
 
     @classmethod
     def fit(cls, counts: Ints) -> Self:
-        """Fit to `metrics.count_scores`, with Platt's softened targets, which keep the slope finite."""
+        """Fit to `curves.count_scores`, with Platt's softened targets, which keep the slope finite."""
         legitimate, frauds = counts.sum(axis=1)
         used = counts.any(axis=0)
         rows = counts.sum(axis=0)[used]

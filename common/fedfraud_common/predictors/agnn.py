@@ -1,4 +1,4 @@
-"""The augmented GNN's shape and parameters. Its arithmetic is in `graph_network`, which loads torch."""
+"""The augmented GNN's shape and parameters. Its arithmetic is in `agnn_torch`, which loads torch."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-"""The CNN's shape and parameters. Its arithmetic is in `network`, so that only users of it load torch."""
+"""The CNN's shape and parameters. Its arithmetic is in `cnn_torch`, so that only users of it load torch."""
 
 import math
 from typing import Literal
@@ -25,7 +25,7 @@ class Cnn(RowPredictor):
     kind: Literal["cnn"] = "cnn"
     parameters: FloatsField
     module: str | None = None
-    """The name of a researcher's own layers, which `own_modules` checks when they are used."""
+    """The name of a researcher's own layers, which `custom_modules` checks when they are used."""
 
     def check(self, schema: Schema) -> None:
         count = (

@@ -1,6 +1,6 @@
 """Top-p neighbour sampling, as the rows of a sparse matrix that takes each node's neighbours' mean.
 
-Equations 4, 6 and 7 of the paper that `graph_network` cites.
+Equations 4, 6 and 7 of the paper that `agnn_torch` cites.
 """
 
 import math

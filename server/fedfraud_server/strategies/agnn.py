@@ -1,6 +1,6 @@
 """The augmented GNN: federation-wide class weights, one bandit for each layer, and weighted averaging.
 
-Equations are those of the paper that `graph_network` cites.
+Equations are those of the paper that `agnn_torch` cites.
 """
 
 import numpy as np

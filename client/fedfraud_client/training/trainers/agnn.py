@@ -1,4 +1,4 @@
-"""Local training of the augmented GNN. Equations are those of the paper that `graph_network` cites."""
+"""Local training of the augmented GNN. Equations are those of the paper that `agnn_torch` cites."""
 
 from functools import partial
 

@@ -21,7 +21,7 @@ from fedfraud.scoring.onnx_export import to_onnx
 from fedfraud_common.job import JOBS
 from support import payments, run, telephone_graph
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 EXPERIMENT = """
 data = "payments.csv"
 label = "fraud"

@@ -7,7 +7,7 @@ from fedfraud_client.policy import Policy
 from fedfraud_client.site import Records, Site
 from fedfraud_client.training.prepared_table import LabelledColumns
 from fedfraud_common.errors import SiteError
-from fedfraud_common.features.columns import Kind, column_key
+from fedfraud_common.features.columns import Kind
 from fedfraud_common.job import Job
 from fedfraud_common.secagg.roster import Roster
 
@@ -39,20 +39,8 @@ def inspect(
     columns = None
     with noting():
         columns = listed_kinds(policy, records := site.records())
-        roles = {column_key(name): name for name in (job.time, job.label) if name}
+        kinds = job.resolve(columns)
         # No row is read for a job that the policy refuses. Comparing the columns finds a missing role.
-        if not problems and roles.keys() <= set(map(column_key, columns)):
-            LabelledColumns(records, job, _own_reading(job, columns, roles))
+        if not problems and kinds.keys() >= set(job.required_columns.values()):
+            LabelledColumns(records, job, kinds)
     return columns, problems
-
-
-def _own_reading(job: Job, columns: dict[str, Kind], roles: dict[str, str]) -> dict[str, Kind]:
-    """The kinds that the federation would agree on, if every site were like this one."""
-    unused = {column_key(name) for name in (job.id, job.entity, *job.ignore) if name} - roles.keys()
-    categorical = set(map(column_key, job.categorical))
-    kinds = {
-        roles.get(key, name): Kind.CATEGORY if key in categorical else kind
-        for name, kind in columns.items()
-        if (key := column_key(name)) not in unused
-    }
-    return kinds | {job.label: Kind.LABEL}

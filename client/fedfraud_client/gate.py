@@ -69,7 +69,7 @@ class Refusal:
     column: str = ""
 
 
-class Suspended(Record):
+class Suspended(Record, tag="suspended"):
     """An open job between two messages, on a runtime that starts a new process for each."""
 
     secret: str

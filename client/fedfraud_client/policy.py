@@ -1,17 +1,15 @@
 """What a site lets out, as its site.toml says. The gate applies it."""
 
-from typing import Literal
-
 from pydantic import Field
 
 from fedfraud_common.errors import Code, SiteError
 from fedfraud_common.features.columns import column_key
-from fedfraud_common.job import JOBS, AveragingJob, GraphJob, Job, MergeJob, Names
+from fedfraud_common.features.roles import Names
+from fedfraud_common.job import JOBS, Job, Permission
 from fedfraud_common.limits import MIN_COHORT
 from fedfraud_common.secagg.roster import Roster
 from fedfraud_common.serialization import Record
 
-Permission = Literal["local-trees", "unmasked-updates"]
 _REFUSALS = {"local-trees": Code.LOCAL_TREES_NOT_ALLOWED, "unmasked-updates": Code.UNMASKED_NOT_ALLOWED}
 
 
@@ -32,13 +30,11 @@ class Policy(Record):
     def check_job(self, job: Job) -> None:
         if job.model not in self.models:
             raise SiteError(Code.MODEL_NOT_ALLOWED, f"site.toml does not list {job.model!r} under `models`")
-        if isinstance(job, MergeJob):
-            self.require("local-trees")
-        if isinstance(job, AveragingJob) and job.strategy == "fedmedian":
-            self.require("unmasked-updates")
+        for permission in job.permissions:
+            self.require(permission)
         usable = set(map(column_key, (*self.keys, *self.columns)))
-        for key in (job.entity, job.id if isinstance(job, GraphJob) else None):
-            if key and column_key(key) not in usable:
+        for key in job.key_columns:
+            if column_key(key) not in usable:
                 raise SiteError(Code.MISSING_KEY, f"site.toml does not list {key!r} under `keys`")
 
     def require(self, permission: Permission) -> None:

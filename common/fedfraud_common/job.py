@@ -4,13 +4,13 @@ import tomllib
 from collections.abc import Iterable, Mapping
 from typing import Annotated, ClassVar, Literal, Self, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from fedfraud_common.errors import FedfraudError
-from fedfraud_common.features.columns import Labelling, column_key, plain_text
+from fedfraud_common.features.columns import Labelling, plain_text
+from fedfraud_common.features.roles import Name, Names, Roles
 from fedfraud_common.limits import (
     MAX_CLASSES,
-    MAX_COLUMNS,
     MAX_DEPTH,
     MAX_HIDDEN,
     MAX_LAYERS,
@@ -19,17 +19,13 @@ from fedfraud_common.limits import (
     MIN_COHORT,
     MIN_ROWS,
 )
-from fedfraud_common.serialization import Record, require
+from fedfraud_common.serialization import require
 
 MAX_ROUNDS = 100_000
 
-Text = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, int | float) else v)]
-Name = Annotated[Text, AfterValidator(str.strip), Field(min_length=1, max_length=200)]
-Names = Annotated[
-    tuple[Name, ...],
-    BeforeValidator(lambda names: names.split(",") if isinstance(names, str) else names),
-    Field(max_length=MAX_COLUMNS),
-]
+Permission = Literal["local-trees", "unmasked-updates"]
+"""What may leave a site besides masked sums, if the site allows it by name."""
+
 StrategyName = Literal["fedavg", "fedprox", "fedadam", "fedmedian"]
 Count = Annotated[int, Field(ge=1, le=MAX_ROUNDS)]
 Share = Annotated[float, Field(gt=0, le=1)]
@@ -44,22 +40,25 @@ ValidationShare = Annotated[
 """In whole percents. Two shares that set all but one row aside alike would show that row."""
 
 
-class Job(Record):
-    """What every model takes. docs/jobs.md explains each key."""
+class Job(Roles):
+    """What every model takes. docs/jobs.md explains each key.
+
+    Its class variables and properties say what a model is and needs, so that no other code has to tell
+    models apart.
+    """
 
     PAPER: ClassVar[Mapping[str, object]] = {}
     """What `preset = "paper"` changes."""
+    description: ClassVar[str]
+    needs_graph: ClassVar[bool] = False
+    neighbourhood_features: ClassVar[bool] = False
+    """Whether summaries of each node's neighbours join the table's own columns."""
+    passes_messages: ClassVar[bool] = False
+    """Whether the trainer needs every node of the graph, and not only the labelled rows."""
+    takes_strategy: ClassVar[bool] = False
+    """Whether a researcher's own Flower strategy can run it."""
 
     model: str
-    label: Name
-    positive: Name | None = None
-    id: Name | None = None
-    entity: Name | None = None
-    time: Name | None = None
-    amount: Name | None = None
-    ignore: Names = ()
-    categorical: Names = ()
-
     preset: Literal["default", "paper"] = "default"
     seed: int = Field(0, ge=0, lt=2**32)
     validation: ValidationShare = 0.15
@@ -75,14 +74,25 @@ class Job(Record):
     def _check(self) -> Self:
         require(self.time or not self.label_delay, "`label_delay` needs `time`")
         require(self.PAPER or self.preset != "paper", f"{self.model} comes from no paper, so has no preset")
-        others = [name for name in (self.id, self.entity, self.time, self.amount) if name]
-        clash = column_key(self.label) in map(column_key, [*others, *self.ignore])
-        require(not clash, f"the label {self.label!r} has a second role")
         return self
 
     @property
     def labelling(self) -> Labelling:
         return Labelling(self.positive)
+
+    @property
+    def permissions(self) -> tuple[Permission, ...]:
+        """What each site must allow."""
+        return ()
+
+    @property
+    def key_columns(self) -> tuple[str, ...]:
+        """Columns that a site reads to group rows or to join edges. Their values never leave it."""
+        return tuple(name for name in (self.entity, self.id if self.needs_graph else None) if name)
+
+    def with_edges(self) -> "AnyJob | None":
+        """The job that this one becomes if every site has edges."""
+        return None
 
 
 class AveragingJob(Job):
@@ -99,8 +109,14 @@ class AveragingJob(Job):
     validate_every: Count | None = None
     patience: int = Field(0, ge=0)
 
+    @property
+    def permissions(self) -> tuple[Permission, ...]:
+        return ("unmasked-updates",) if self.strategy == "fedmedian" else ()
+
 
 class NeuralJob(AveragingJob):
+    takes_strategy: ClassVar[bool] = True
+
     epochs: Count = 1
     optimizer: Literal["adam", "sgd"]
     weight_decay: float = Field(0, ge=0)
@@ -125,6 +141,8 @@ class CnnJob(NeuralJob):
         "smoothing": 0,
     }
 
+    description: ClassVar[str] = "A convolutional network, averaged over the sites"
+
     model: Literal["cnn"] = "cnn"
     smote_ratio: SmoteRatio = 0.01
     rounds: Count = 40
@@ -145,6 +163,8 @@ class CnnJob(NeuralJob):
 class GraphJob(Job):
     """Models of a table's rows as the nodes of a graph."""
 
+    needs_graph: ClassVar[bool] = True
+
     id: Name = "id"
 
 
@@ -162,6 +182,9 @@ class AgnnJob(NeuralJob, GraphJob):
         "smoothing": 0,
         "patience": 0,
     }
+
+    description: ClassVar[str] = "An augmented graph neural network, averaged over the sites"
+    passes_messages: ClassVar[bool] = True
 
     model: Literal["agnn"] = "agnn"
     id: Name = "id"
@@ -204,6 +227,8 @@ class LogisticJob(AveragingJob):
 
     PAPER: ClassVar[Mapping[str, object]] = {"solver": "average", "rounds": 10, "alert_rule": "majority"}
 
+    description: ClassVar[str] = "Logistic regression"
+
     model: Literal["logistic"] = "logistic"
     solver: Literal["newton", "average"] = "newton"
     l2: Rate = 1
@@ -224,6 +249,8 @@ class GrownJob(Job):
 
 
 class BoostJob(GrownJob):
+    description: ClassVar[str] = "Gradient-boosted trees, grown from the sites' summed gradients"
+
     model: Literal["boost"] = "boost"
     trees: TreeCount = 1000
     depth: Depth = 5
@@ -239,19 +266,31 @@ class BoostJob(GrownJob):
     follows_edges: bool = False
     """Set when no model was named: the job becomes `graph-boost` if every site has edges."""
 
+    def with_edges(self) -> "AnyJob | None":
+        if not self.follows_edges:
+            return None
+        return make_job(self.model_dump(exclude_none=True) | {"model": "graph-boost", "follows_edges": False})
+
 
 class GraphBoostJob(BoostJob, GraphJob):
+    description: ClassVar[str] = "Gradient-boosted trees on each node and its neighbourhood"
+    neighbourhood_features: ClassVar[bool] = True
+
     model: Literal["graph-boost"] = "graph-boost"  # type: ignore[assignment]
     id: Name = "id"
 
 
 class ForestJob(GrownJob):
+    description: ClassVar[str] = "A random forest, grown from the sites' summed gradients"
+
     model: Literal["forest"] = "forest"
     trees: TreeCount = 100
     depth: Depth = 12
 
 
 class TreeJob(GrownJob):
+    description: ClassVar[str] = "One decision tree, grown from the sites' summed gradients"
+
     model: Literal["tree"] = "tree"
     trees: Literal[1] = 1
     depth: Depth = 8
@@ -266,15 +305,25 @@ class MergeJob(Job):
 
     PAPER: ClassVar[Mapping[str, object]] = {"selection": "blind", "rounds": 10, "alert_rule": "majority"}
 
+    bagged: ClassVar[bool] = False
+    """Whether each local tree takes a bootstrap of the rows, and each node a few of the columns."""
+
     bins: Bins = 64
     rounds: Count = 3
     depth: Depth
     min_leaf: int = Field(MIN_ROWS, ge=MIN_ROWS)
     selection: Literal["validation", "blind"] = "validation"
 
+    @property
+    def permissions(self) -> tuple[Permission, ...]:
+        return ("local-trees",)
+
 
 class ForestMergeJob(MergeJob):
+    bagged: ClassVar[bool] = True
     PAPER: ClassVar[Mapping[str, object]] = {**MergeJob.PAPER, "trees": 100, "vote": True}
+
+    description: ClassVar[str] = "A forest chosen from the sites' own trees"
 
     model: Literal["forest-merge"] = "forest-merge"
     trees: int = Field(50, ge=1, le=1000)
@@ -283,6 +332,8 @@ class ForestMergeJob(MergeJob):
 
 
 class TreeMergeJob(MergeJob):
+    description: ClassVar[str] = "One decision tree, grafted from the sites' own trees"
+
     model: Literal["tree-merge"] = "tree-merge"
     depth: Depth = 8
 

@@ -3,15 +3,19 @@
 It holds no counts and no gradient sums.
 """
 
+from datetime import date
 from pathlib import Path
 from typing import Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, JsonValue, model_validator
 
+from fedfraud_common import storage
 from fedfraud_common.arrays import Array, Columns, Doubles, Ints
+from fedfraud_common.features.columns import Labelling
 from fedfraud_common.features.graph import Graph
+from fedfraud_common.features.roles import Roles
 from fedfraud_common.features.schema import Schema
-from fedfraud_common.job import AnyJob
+from fedfraud_common.job import AnyJob, Job, make_job
 from fedfraud_common.metrics.calibration import Calibration
 from fedfraud_common.metrics.curves import Curve, cell_margins, sigmoid
 from fedfraud_common.metrics.drift import Profile
@@ -19,12 +23,46 @@ from fedfraud_common.predictors import AnyPredictor
 from fedfraud_common.secagg.roster import SiteName
 from fedfraud_common.serialization import Record, require
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MODEL_FILE = "model.fedfraud"
 
 
-class Model(Record):
-    job: AnyJob
+class TrainedJob(Roles):
+    """What scoring needs of the job. Its other settings are plain data, which any later job key fits."""
+
+    model: str
+    labelling: Labelling
+    needs_graph: bool
+    permissions: tuple[str, ...]
+    alert_rate: float | None
+    alert_rule: str
+    settings: dict[str, JsonValue]
+
+    @classmethod
+    def of(cls, job: Job) -> Self:
+        return cls(
+            **{role: getattr(job, role) for role in Roles.model_fields},
+            model=job.model,
+            labelling=job.labelling,
+            needs_graph=job.needs_graph,
+            permissions=job.permissions,
+            alert_rate=job.alert_rate,
+            alert_rule=job.alert_rule,
+            settings=job.model_dump(mode="json", exclude={"model", *Roles.model_fields}, exclude_none=True),
+        )
+
+    def to_job(self) -> AnyJob:
+        """The job that would train this model again."""
+        return make_job(self.settings | self.model_dump(include={"model", *Roles.model_fields}))
+
+
+class Model(Record, tag="model"):
+    job: TrainedJob
+    job_id: str | None = Field(None, max_length=63)
+    trained: date | None = None
+    """None, as `job_id` is, for a model that fedfraud 0.1.0 trained."""
+    period: tuple[str, str] | None = None
+    """About the first and the last day of the training rows, if the job names `time`."""
     members: tuple[SiteName, ...]
     encoder: Schema
     predictor: AnyPredictor
@@ -66,8 +104,8 @@ class Model(Record):
         )
 
     def save(self, path: Path) -> None:
-        self.save_file(path, "model", FORMAT_VERSION)
+        storage.save(self, path, FORMAT_VERSION)
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        return cls.load_file(path, "model", FORMAT_VERSION)
+        return storage.load(cls, path, FORMAT_VERSION)

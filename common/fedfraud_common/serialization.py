@@ -5,10 +5,9 @@ Unpacking runs no code from the bytes, and every field passes its type's checks.
 """
 
 import difflib
-import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import safetensors.numpy
@@ -29,7 +28,7 @@ from fedfraud_common.arrays import Array, Bytes, Doubles, Floats, Ints
 from fedfraud_common.errors import FedfraudError
 
 _FIELDS_PREFIX = "record:"
-_LARGEST_FILE = 2**29
+_TAGGED: dict[str, type["Record"]] = {}
 
 
 class MalformedError(FedfraudError):
@@ -39,32 +38,38 @@ class MalformedError(FedfraudError):
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
-    _types: ClassVar[dict[str, type["Record"]]] = {}
+    tag: ClassVar[str] = ""
+    """Names the type in its packed form. Only a record that is packed on its own needs one."""
 
-    def __init_subclass__(cls, **options: Any) -> None:
+    def __init_subclass__(cls, tag: str = "", **options: Any) -> None:
         super().__init_subclass__(**options)
-        Record._types[cls.__name__] = cls
+        cls.tag = tag
+        if tag and _TAGGED.setdefault(tag, cls) is not cls:
+            raise TypeError(f"{cls.__name__} and {_TAGGED[tag].__name__} both have the tag {tag!r}")
 
     def pack(self) -> bytes:
+        if not self.tag:
+            raise TypeError(f"{type(self).__name__} has no tag, so it cannot be packed on its own")
         arrays: dict[str, Array] = {}
-        fields = self.model_dump_json(context=arrays).encode()
-        arrays[_FIELDS_PREFIX + type(self).__name__] = np.frombuffer(fields, np.uint8)
+        fields = self.model_dump_json(context=_Packing(arrays, {})).encode()
+        arrays[_FIELDS_PREFIX + self.tag] = np.frombuffer(fields, np.uint8)
         return safetensors.numpy.save(arrays)
 
     @classmethod
     def unpack(cls, data: bytes) -> Self:
         """Read a packed record of this type or a subtype."""
+        tag, fields, arrays = split_packed(data)
+        found = _TAGGED.get(tag)
+        if found is None or not issubclass(found, cls):
+            raise MalformedError(f"expected {cls.__name__}, not {tag[:40]!r}")
+        return found.from_parts(fields, arrays)
+
+    @classmethod
+    def from_parts(cls, fields: bytes, arrays: Mapping[str, Array]) -> Self:
         try:
-            arrays = safetensors.numpy.load(data)
-            (name,) = (name for name in arrays if name.startswith(_FIELDS_PREFIX))
-            found = Record._types[name.removeprefix(_FIELDS_PREFIX)]
-            if not issubclass(found, cls):
-                raise MalformedError(f"expected {cls.__name__}, not {found.__name__}")
-            return found.model_validate_json(arrays[name].tobytes(), context=arrays)
+            return cls.model_validate_json(fields, context=arrays)
         except ValidationError as error:
             raise MalformedError(_first_problem(error)) from error
-        except (SafetensorError, KeyError, ValueError) as error:
-            raise MalformedError(f"not a packed {cls.__name__}") from error
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, object], origin: str) -> Self:
@@ -77,31 +82,22 @@ class Record(BaseModel):
         except ValidationError as error:
             raise FedfraudError(f"{origin}: {_first_problem(error)}") from error
 
-    def save_file(self, path: Path, kind: str, version: int) -> None:
-        """A line that gives the kind of file and its format version, and then the packed record."""
-        files.write(path, f"fedfraud {kind} {version}\n".encode() + self.pack())
-
-    @classmethod
-    def load_file(cls, path: Path, kind: str, version: int) -> Self:
-        with path.open("rb") as file:
-            heading = re.fullmatch(rf"fedfraud {kind} (\d+)\n".encode(), file.readline(64))
-            if not heading:
-                raise FedfraudError(f"{path} is not a fedfraud {kind}")
-            if (found := int(heading[1])) != version:
-                raise FedfraudError(
-                    f"{path} has format {found}, and this fedfraud reads {version}; upgrade it"
-                )
-            try:
-                return cls.unpack(file.read(min(path.stat().st_size, _LARGEST_FILE)))
-            except MalformedError as error:
-                raise FedfraudError(f"{path} is damaged: {error}") from error
-
     @classmethod
     def load_toml(cls, path: Path) -> Self:
         return cls.from_settings(files.read_toml(path), str(path))
 
     def save_toml(self, path: Path) -> None:
         files.write(path, tomli_w.dumps(self.model_dump(exclude_none=True), multiline_strings=True))
+
+
+def split_packed(data: bytes) -> tuple[str, bytes, dict[str, Array]]:
+    """A packed record's tag, its fields as JSON, and the arrays that they name."""
+    try:
+        arrays = safetensors.numpy.load(data)
+        (name,) = (name for name in arrays if name.startswith(_FIELDS_PREFIX))
+    except (SafetensorError, KeyError, ValueError) as error:
+        raise MalformedError("not a packed record") from error
+    return name.removeprefix(_FIELDS_PREFIX), arrays.pop(name).tobytes(), arrays
 
 
 def _first_problem(error: ValidationError) -> str:
@@ -128,9 +124,16 @@ def _array_of(dtype: type[np.generic]) -> PlainValidator:
     return PlainValidator(check)
 
 
-def _set_aside(array: Array, info: SerializationInfo[dict[str, Array]]) -> str:
-    name = str(len(info.context))
-    info.context[name] = array
+class _Packing(NamedTuple):
+    arrays: dict[str, Array]
+    names: dict[int, str]
+    """By the array's identity: pydantic visits a member of a union more than once."""
+
+
+def _set_aside(array: Array, info: SerializationInfo[_Packing]) -> str:
+    arrays, names = info.context
+    name = names.setdefault(id(array), str(len(names)))
+    arrays[name] = array
     return name
 
 

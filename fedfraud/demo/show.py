@@ -15,7 +15,7 @@ from fedfraud.simulation.simulate import simulate
 from fedfraud.simulation.warm_up import warm_up
 from fedfraud_common import files
 from fedfraud_common.errors import FedfraudError
-from fedfraud_common.job import AnyJob, GraphJob, MergeJob, make_job
+from fedfraud_common.job import AnyJob, GraphJob, make_job
 from fedfraud_common.metrics.curves import Curve, shown
 
 
@@ -35,7 +35,7 @@ def run(model: str | None, out: Path, *, telecom: bool) -> None:
         name: make_job({**scenario.job, "model": name, **scenario.models.get(name, {})}) for name in models
     }
     folders = {name: out / name if place else out for place, name in enumerate(models)}
-    allow = ["local-trees"] if isinstance(jobs[models[0]], MergeJob) else []
+    allow = list(jobs[models[0]].permissions)
     rows = []
     warm_up()  # Once here, and not in each of four processes.
     with tempfile.TemporaryDirectory(prefix="fedfraud-") as root, Cluster(Path(root)) as cluster:

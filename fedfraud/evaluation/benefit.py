@@ -40,7 +40,7 @@ def measure_benefit(site: SiteFolder, job_id: str) -> Benefit:
     if note is None or note.preparation is None:
         raise FedfraudError(f"this site has not finished a job {job_id!r}")
     together, records = Model.load(site.model_path(job_id)), site.records()
-    job, kinds = together.job, note.preparation.kinds
+    job, kinds = together.job.to_job(), note.preparation.kinds
     labelled = LabelledColumns(records, job, kinds)
     if labelled.fingerprint() != note.fingerprint:
         raise FedfraudError(f"the data has changed since job {job_id}, so its held-out rows are not known")

@@ -17,7 +17,6 @@ from fedfraud_common import attribution
 from fedfraud_common.arrays import Doubles, Values
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.graph import Graph
-from fedfraud_common.job import GraphJob
 from fedfraud_common.limits import MAX_REASONS
 from fedfraud_common.model import Model
 from fedfraud_common.predictors.agnn import Agnn, fraud_log_odds
@@ -72,15 +71,15 @@ class Detector:
             raise FedfraudError(
                 f"{table.origin} lacks columns that the model needs: {', '.join(map(repr, missing))}"
             )
-        if source.has_edges and not isinstance(job, GraphJob):
+        if source.has_edges and not job.needs_graph:
             raise FedfraudError(f"this {job.model} model does not use --edges")
-        return source.graph(job.id) if isinstance(job, GraphJob) else None
+        return source.graph(str(job.id)) if job.needs_graph else None
 
     def score_batches(self, source: SiteData, reasons: int = 0) -> Iterator[pa.RecordBatch]:
         """At least one batch, in the table's order. A table model never holds the whole table in memory."""
         if not 0 <= reasons <= MAX_REASONS:
             raise FedfraudError(f"reasons must be from 0 to {MAX_REASONS}")
-        if reasons and isinstance(self.model.job, GraphJob):
+        if reasons and self.model.job.needs_graph:
             raise FedfraudError("a graph model gives no reasons: its scores rest on other rows too")
         graph, table = self.graph_of(source), source.table
         id_column = table.find(self.model.job.id) if self.model.job.id else None

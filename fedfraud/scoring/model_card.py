@@ -9,23 +9,12 @@ from fedfraud_client.data.batches import as_text
 from fedfraud_client.data.table import Table
 from fedfraud_common.features.columns import category_bucket
 from fedfraud_common.features.schema import Feature
-from fedfraud_common.job import AveragingJob, GraphJob, MergeJob
+from fedfraud_common.job import JOBS
 from fedfraud_common.model import FORMAT_VERSION, Model
 from fedfraud_common.predictors.agnn import Agnn
 from fedfraud_common.predictors.tree_nodes import Leaf, Node, linked
 from fedfraud_common.predictors.trees import LEAF, Trees
 
-_METHODS = {
-    "boost": "Gradient-boosted trees, grown from summed histograms",
-    "forest": "A random forest, grown from summed histograms",
-    "tree": "One decision tree, grown from summed histograms",
-    "forest-merge": "A forest chosen from the sites' own trees",
-    "tree-merge": "One decision tree, grafted from the sites' own trees",
-    "cnn": "A convolutional network, averaged over the sites",
-    "logistic": "Logistic regression",
-    "agnn": "An augmented graph neural network, averaged over the sites",
-    "graph-boost": "Gradient-boosted trees on each node and its neighbourhood",
-}
 _LIMITS = (
     "It knows only the kinds of fraud that were labelled when it was trained, and it reflects that data: "
     "masking is not differential privacy. It has not been tested for fairness between groups of customers"
@@ -35,14 +24,16 @@ _ROLES = ("label", "positive", "id", "entity", "time", "amount")
 
 def model_card(model: Model) -> dict[str, str]:
     job = model.job
-    settings = job.model_dump(
-        mode="json", exclude={"model", "deadline", "follows_edges", *_ROLES}, exclude_none=True
-    )
-    method = "A researcher's own network" if settings.get("module") else _METHODS.get(job.model, job.model)
-    thing = "subscriber or other node" if isinstance(job, GraphJob) else "record"
+    settings = job.model_dump(mode="json", include={"ignore", "categorical"}) | job.settings
+    settings = {key: value for key, value in settings.items() if key not in ("deadline", "follows_edges")}
+    method = JOBS[job.model].description if job.model in JOBS else "A model of a later fedfraud"
+    if settings.get("module"):
+        method = "A researcher's own network"
+    thing = "subscriber or other node" if job.needs_graph else "record"
     return {
         "Purpose": f"Ranks each {thing} by how likely it is to be fraud, for people to review",
         "Method": f"{method} ({job.model}): {_size(model)}",
+        "Training": _training(model),
         "Members": ", ".join(model.members),
         "Columns": ", ".join(model.encoder.kinds),
         "Roles": ", ".join(f"{role}: {name}" for role in _ROLES if (name := getattr(job, role))),
@@ -56,6 +47,11 @@ def model_card(model: Model) -> dict[str, str]:
         "Versions": f"fedfraud {model.version}, model format {FORMAT_VERSION}",
         "Limits": _LIMITS,
     }
+
+
+def _training(model: Model) -> str:
+    job = f"Job {model.job_id}, on {model.trained}" if model.job_id else "Its job was not recorded"
+    return f"{job}; rows from {model.period[0]} to {model.period[1]}" if model.period else job
 
 
 def _size(model: Model) -> str:
@@ -80,9 +76,9 @@ def _shared(model: Model) -> str:
     shared = (
         "Column names and types, public keys, and masked sums of which the coordinator saw only the totals"
     )
-    if isinstance(model.job, MergeJob):
+    if "local-trees" in model.job.permissions:
         shared += "; also each site's own trees, without counts"
-    if isinstance(model.job, AveragingJob) and model.job.strategy == "fedmedian":
+    if "unmasked-updates" in model.job.permissions:
         shared += "; also each site's own update, unmasked"
     if len(model.members) < 3:
         shared += ". With fewer than three members, a total gives each member's part away"

@@ -14,7 +14,6 @@ from onnx import TensorProto, helper, numpy_helper
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.columns import CATEGORY_BITS, Kind
 from fedfraud_common.features.schema import DAY, HOUR, MAX_SCALED, THURSDAY, Feature, Schema
-from fedfraud_common.job import GraphJob
 from fedfraud_common.metrics.calibration import Calibration
 from fedfraud_common.model import Model
 from fedfraud_common.predictors.cnn import KERNEL, MAX_LENGTH, POOL, Cnn, layer_shapes
@@ -59,7 +58,7 @@ class _Graph:
 
 
 def to_onnx(model: Model) -> onnx.ModelProto:
-    if isinstance(model.job, GraphJob):
+    if model.job.needs_graph:
         raise FedfraudError(f"{model.job.model} needs a graph; only table models can be exported")
     graph, schema, predictor = _Graph(), model.encoder, model.predictor
     if clash := {"score", "alert"} & schema.kinds.keys():

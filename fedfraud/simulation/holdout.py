@@ -11,7 +11,7 @@ from fedfraud_client.data.table import Table
 from fedfraud_common.arrays import Array, Columns, Ints
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.columns import Kind
-from fedfraud_common.job import GraphJob, Job
+from fedfraud_common.job import Job
 from fedfraud_common.metrics.curves import Curve, Metrics
 from fedfraud_common.model import Model
 
@@ -40,11 +40,11 @@ class Trial:
 
 def from_table(everything: Share, data: Table, test: Table, job: Job) -> tuple[Share, Trial]:
     """What is left to train on, and the trial."""
-    if not isinstance(job, GraphJob):
+    if not job.needs_graph:
         kinds = {name: kind for name, kind in everything.kinds.items() if kind is not Kind.IDENTITY}
         columns = test.read(kinds, job.labelling)
         return everything, Trial(columns[job.label], columns)
-    places = places_among(node_ids(test, job.id), node_ids(data, job.id))
+    places = places_among(node_ids(test, str(job.id)), node_ids(data, str(job.id)))
     if (places < 0).any():
         raise FedfraudError(f"{test.origin} has ids that are not nodes of {data.origin}")
     return _hide(everything, places, test.read({job.label: Kind.LABEL}, job.labelling)[job.label], job)

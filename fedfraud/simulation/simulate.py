@@ -23,7 +23,7 @@ from fedfraud_common import files
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.columns import Kind, column_key
 from fedfraud_common.features.graph import Graph
-from fedfraud_common.job import AnyJob, GraphJob, Job, NeuralJob, make_job
+from fedfraud_common.job import AnyJob, Job, make_job
 from fedfraud_common.limits import MAX_SITES
 from fedfraud_common.metrics.curves import Metrics
 from fedfraud_server.preparation.column_agreement import agree_columns
@@ -125,9 +125,9 @@ def _registered(module: "Builder") -> str:
 def _check_request(job: Job, sites: int | None, has_edges: bool, strategy: Strategy | None) -> None:
     if sites is not None and not 1 <= sites <= MAX_SITES:
         raise FedfraudError(f"a federation has 1 to {MAX_SITES} sites, not {sites}")
-    if has_edges != isinstance(job, GraphJob):
+    if has_edges != job.needs_graph:
         raise FedfraudError(f"{job.model} {'does not use' if has_edges else 'needs'} --edges")
-    if strategy and not isinstance(job, NeuralJob):
+    if strategy and not job.takes_strategy:
         raise FedfraudError(f"{job.model} is not a neural model, so it takes no Flower strategy")
 
 
@@ -135,20 +135,18 @@ def _read(source: SiteData, job: Job, progress: Progress) -> Share:
     """The rows to deal out: all nodes of a graph, and otherwise those with a label."""
     kinds = _choose_columns(source.table, job, progress)
     columns = source.read(kinds, job.labelling)
-    if isinstance(job, GraphJob):
-        return Share(columns, kinds, np.arange(len(columns[job.label])), source.graph(job.id))
+    if job.needs_graph:
+        return Share(columns, kinds, np.arange(len(columns[job.label])), source.graph(str(job.id)))
     return Share(columns, kinds, np.flatnonzero(columns[job.label] >= 0))
 
 
 def _choose_columns(table: Table, job: Job, progress: Progress) -> dict[str, Kind]:
     """What `client init` would list, and whatever else the job names, as the sites would agree on it."""
-    for name in (job.label, job.id, job.entity, job.time, job.amount, *job.ignore, *job.categorical):
-        if name:
-            table.require(name)
-    named = {column_key(name) for name in (job.label, job.time, job.amount, *job.categorical) if name}
+    for name in job.named_columns:
+        table.require(name)
     listed = {}
     for verdict in screen(table):
-        if verdict.withheld_as and column_key(verdict.name) not in named:
+        if verdict.withheld_as and column_key(verdict.name) not in job.required_columns:
             progress.note(f"Left out {verdict.name!r}, which looks like {verdict.withheld_as}")
         else:
             listed[verdict.name] = verdict.kind

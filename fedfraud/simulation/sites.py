@@ -9,14 +9,14 @@ from flwr.serverapp.strategy import Strategy
 
 from fedfraud_client.audit import Entry
 from fedfraud_client.gate import Gate
-from fedfraud_client.policy import Permission, Policy
+from fedfraud_client.policy import Policy
 from fedfraud_client.site import Preparation
 from fedfraud_client.transport.app import client_app
 from fedfraud_common.arrays import Columns, Ints
 from fedfraud_common.errors import Code, SiteError
 from fedfraud_common.features.columns import BINARY, Kind, Labelling, column_key
 from fedfraud_common.features.graph import Graph
-from fedfraud_common.job import AnyJob, Job
+from fedfraud_common.job import AnyJob, Job, Permission
 from fedfraud_common.model import Model
 from fedfraud_common.protocol import flower
 from fedfraud_common.protocol.messages import Open

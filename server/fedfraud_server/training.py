@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
@@ -10,10 +11,10 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
 from fedfraud_common.attribution import usefulness
-from fedfraud_common.job import AnyJob, BoostJob, make_job
+from fedfraud_common.job import AnyJob
 from fedfraud_common.metrics.curves import FINE_CELLS, Curve
 from fedfraud_common.metrics.drift import Profile, Shares
-from fedfraud_common.model import Model
+from fedfraud_common.model import Model, TrainedJob
 from fedfraud_common.predictors import AnyPredictor
 from fedfraud_common.predictors.base import RowPredictor
 from fedfraud_common.protocol.questions import SumEffects
@@ -45,27 +46,19 @@ class Task:
 def train(grid: Grid, task: Task) -> Outcome:
     federation = Federation(grid, task.job_id, task.job, task.roster, task.progress, task.nodes)
     try:
-        if not _should_use_edges(task.job, federation):
+        graph_job = task.job.with_edges()
+        if graph_job is None or not all(offer.has_edges for offer in federation.offers().values()):
             return _train(federation, task)
     except Exception:
         federation.abandon()
         raise
-    settings = task.job.model_dump(exclude_none=True) | {"model": "graph-boost", "follows_edges": False}
-    return train(grid, replace(task, job=make_job(settings)))
-
-
-def _should_use_edges(job: AnyJob, federation: Federation) -> bool:
-    return (
-        isinstance(job, BoostJob)
-        and job.follows_edges
-        and all(offer.has_edges for offer in federation.offers().values())
-    )
+    return train(grid, replace(task, job=graph_job))
 
 
 def _train(federation: Federation, task: Task) -> Outcome:
     job, progress, started = task.job, task.progress, time.perf_counter()
     schema, totals, shares = prepare(federation, job, progress)
-    checkpoint = CheckpointFile(task.checkpoint, task.roster, schema) if task.checkpoint else None
+    checkpoint = CheckpointFile(task.checkpoint, task.roster, schema, progress) if task.checkpoint else None
     run = Run(federation, schema, totals, progress, task.strategy, checkpoint)
     trained = ALGORITHMS[job.model](job, run)
 
@@ -75,7 +68,9 @@ def _train(federation: Federation, task: Task) -> Outcome:
             "Without validation, scores are uncalibrated and the threshold comes from training scores"
         )
     model, alerts = Model(
-        job=job,
+        job=TrainedJob.of(job),
+        job_id=task.job_id,
+        trained=datetime.now(UTC).date(),
         members=federation.roster.names,
         encoder=schema,
         predictor=trained.predictor,

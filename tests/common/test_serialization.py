@@ -1,11 +1,9 @@
 """Whatever bytes arrive, as a message or a model file, the result is a checked record or a plain refusal."""
 
-import contextlib
-
 import numpy as np
 import pytest
 from flwr.app import Error, Message
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import fedfraud
@@ -14,24 +12,15 @@ from fedfraud_common.job import make_job, parse_assignments
 from fedfraud_common.model import Model
 from fedfraud_common.predictors.trees import Trees
 from fedfraud_common.protocol import flower
-from fedfraud_common.protocol.messages import Request, Step
+from fedfraud_common.protocol.messages import Close, Request, Step
 from fedfraud_common.protocol.questions import CountRows
-from fedfraud_common.serialization import MalformedError, Record
+from fedfraud_common.serialization import MalformedError, Record, split_packed
 from support import payments
-
-EDITS = st.lists(st.tuples(st.floats(0, 1, exclude_max=True), st.integers(0, 255)), min_size=1, max_size=3)
 
 
 @pytest.fixture(scope="module")
 def model():
     return fedfraud.simulate(payments(600), "fraud", sites=1, trees=3, depth=3).model.model
-
-
-def edited(data, edits):
-    changed = bytearray(data)
-    for place, value in edits:
-        changed[int(place * len(data))] = value
-    return bytes(changed)
 
 
 @given(st.binary(max_size=200))
@@ -42,23 +31,69 @@ def test_random_bytes_are_refused(data):
         flower.parts_of(flower.from_wire(data))
 
 
-@settings(max_examples=400)
-@given(EDITS)
-def test_an_edited_model_is_refused_or_still_scores(model, edits):
-    with contextlib.suppress(FedfraudError):
-        scores = fedfraud.Detector(Model.unpack(edited(model.pack(), edits))).score(payments(40)).score
-        assert scores.between(0, 1).all()
+def outcomes(data, read, tries=300):
+    """What `read` makes of the bytes with a few of them changed; None where it refuses them."""
+    random, found = np.random.default_rng(0), []
+    for _ in range(tries):
+        changed = np.frombuffer(data, np.uint8).copy()
+        changed[random.integers(len(data), size=random.integers(1, 4))] ^= np.uint8(random.integers(1, 256))
+        try:
+            found.append(read(changed.tobytes()))
+        except FedfraudError:
+            found.append(None)
+    return found
 
 
-@settings(max_examples=300)
-@given(EDITS)
-def test_an_edited_message_is_refused_or_still_a_request(edits):
+def test_an_edited_model_in_a_message_is_refused_or_still_scores(model):
+    found = outcomes(
+        model.pack(), lambda data: fedfraud.Detector(Model.unpack(data)).score(payments(40)).score
+    )
+    accepted = [scores for scores in found if scores is not None]
+    assert 10 < len(accepted) < len(found) - 10
+    assert all(scores.between(0, 1).all() for scores in accepted)
+
+
+def test_an_edited_message_is_refused_or_still_a_request():
     wire = flower.to_wire(flower.new_message(flower.content_of([Step(number=1, cohort=("a",)).pack()]), 5))
-    with contextlib.suppress(MalformedError):
-        assert all(
-            isinstance(Request.unpack(part), Step)
-            for part in flower.parts_of(flower.from_wire(edited(wire, edits)))
+    found = outcomes(
+        wire, lambda data: [Request.unpack(part) for part in flower.parts_of(flower.from_wire(data))]
+    )
+    accepted = [requests for requests in found if requests is not None]
+    assert 5 < len(accepted) < len(found) - 10
+    assert all(isinstance(request, Step) for requests in accepted for request in requests)
+
+
+def test_every_edited_model_file_is_refused(model, tmp_path):
+    def load(data):
+        path.write_bytes(data)
+        return Model.load(path)
+
+    model.save(path := tmp_path / "model")
+    whole = path.read_bytes()
+    assert load(whole).pack() == model.pack()
+    assert outcomes(whole, load) == [None] * 300
+
+
+def test_two_records_cannot_share_a_tag():
+    with pytest.raises(TypeError, match="both have the tag 'step'"):
+
+        class Another(Record, tag="step"):
+            pass
+
+
+def test_each_array_is_packed_once(model):
+    arrays = [getattr(model.predictor, name) for name in ("bounds", "feature", "left", "right_bins", "value")]
+    for record in (model, Close(model=model)):
+        assert sum(array.nbytes for array in split_packed(record.pack())[2].values()) == sum(
+            array.nbytes for array in arrays
         )
+
+
+def test_a_job_key_of_a_later_release_does_not_spoil_a_model(model, tmp_path):
+    later = model.job.model_copy(update={"settings": model.job.settings | {"not yet invented": [1, "a"]}})
+    model.model_copy(update={"job": later}).save(tmp_path / "model")
+    rows = payments(40)
+    assert fedfraud.load(tmp_path / "model").score(rows).equals(fedfraud.Detector(model).score(rows))
 
 
 def test_a_record_of_another_type_is_refused():
@@ -94,11 +129,11 @@ def test_a_malformed_tree_in_a_model_file_is_refused(model, tmp_path, field, pla
 def test_a_model_file_says_what_is_wrong_with_it(model, tmp_path):
     model.save(path := tmp_path / "model")
     whole = path.read_bytes()
-    assert whole.startswith(b"fedfraud model 1\n")
+    assert whole.startswith(b"fedfraud model 2\n")
     for content, problem in (
         (whole[:-9], "damaged"),
         (b"a,b\n", "not a fedfraud model"),
-        (whole.replace(b"l 1", b"l 2", 1), "format 2"),
+        (whole.replace(b"l 2", b"l 3", 1), "format 3"),
     ):
         path.write_bytes(content)
         with pytest.raises(FedfraudError, match=problem):

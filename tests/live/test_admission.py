@@ -176,7 +176,7 @@ def test_a_coordinator_that_cannot_watch_its_members_stops(tmp_path):
 
 def test_another_protocol_version_is_refused_naming_both(cluster, monkeypatch):
     monkeypatch.setattr(diagnostics, "PROTOCOL_VERSION", 7)
-    with pytest.raises(FedfraudError, match="version 7, and the coordinator version 1"):
+    with pytest.raises(FedfraudError, match="version 7, and the coordinator version 2"):
         Connection(cluster.sites["a"]).run()
 
 

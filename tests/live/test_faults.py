@@ -14,9 +14,10 @@ import pytest
 from fedfraud import submission
 from fedfraud.cluster import COORDINATOR, Cluster
 from fedfraud.simulation.warm_up import warm_up
+from fedfraud_common import storage
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import make_job
-from fedfraud_server.runtime.checkpoint import Checkpoint
+from fedfraud_server.runtime.checkpoint import FORMAT_VERSION, Checkpoint
 from fedfraud_server.service.job_queue import JobQueue, JobState
 from fedfraud_server.service.status import status_of
 from proxy import Proxy
@@ -72,7 +73,7 @@ def ends(cluster, job_id, state):
 
 def has_whole_checkpoint(cluster, job_id):
     return (
-        Checkpoint.load_file(cluster.queue.results(job_id) / "checkpoint", "checkpoint", 1).roster
+        storage.load(Checkpoint, cluster.queue.results(job_id) / "checkpoint", FORMAT_VERSION).roster
         == cluster.folder.roster()
     )
 

@@ -12,7 +12,7 @@ from fedfraud_common.errors import Code, SiteError
 from fedfraud_common.features import quantile_grid, row_hashes
 from fedfraud_common.features.columns import Kind, column_key
 from fedfraud_common.features.schema import DEGREE, Input, Schema
-from fedfraud_common.job import AgnnJob, GraphJob, Job
+from fedfraud_common.job import Job
 from fedfraud_common.protocol.questions import CountCells, SplitRows
 from fedfraud_common.serialization import MalformedError
 
@@ -29,7 +29,7 @@ class LabelledColumns:
             wanted[job.entity] = Kind.IDENTITY
         self._job = job
         self.columns = dict(records.read(wanted, job.labelling))
-        self.graph = records.graph(job.id) if isinstance(job, GraphJob) else None
+        self.graph = records.graph(str(job.id)) if job.needs_graph else None
         self._entities: Hashes | None = self.columns[job.entity] if job.entity else None
         self._kinds = {name: kind for name, kind in kinds.items() if name != job.entity}
         self._classes = self.columns[job.label]
@@ -125,7 +125,7 @@ class LabelledColumns:
         self._sorted.clear()
         self._prepare(schema.features)
         nodes = None
-        if self.graph and isinstance(self._job, AgnnJob):
+        if self.graph and self._job.passes_messages:
             places = np.flatnonzero(self.training), np.flatnonzero(self.validation)
             nodes = Nodes(self.graph, schema.values(self.columns), self._classes, *places)
         last_use = {feature.source: feature for feature in schema.features}

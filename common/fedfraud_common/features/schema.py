@@ -147,7 +147,7 @@ class Feature(Input):
         return (np.sinh(scaled.astype(np.float64)) * self.scale + self.center).astype(np.float32)
 
 
-class Schema(Record):
+class Schema(Record, tag="schema"):
     features: tuple[Feature, ...] = Field(min_length=1, max_length=MAX_FEATURES)
 
     @property

@@ -22,7 +22,7 @@ def fraud_log_odds(class_scores: Floats) -> Doubles:
     return margins
 
 
-class Agnn(Predictor):
+class Agnn(Predictor, tag="agnn"):
     kind: Literal["agnn"] = "agnn"
     classes: tuple[str, ...] = Field(min_length=2, max_length=MAX_CLASSES)
     """The second is fraud."""

@@ -21,7 +21,7 @@ def layer_shapes(inputs: int) -> Shapes:
     return [*narrowing, (32, KERNEL), (64, KERNEL * 32), (512, length * 64), (2, 512)]
 
 
-class Cnn(RowPredictor):
+class Cnn(RowPredictor, tag="cnn"):
     kind: Literal["cnn"] = "cnn"
     parameters: FloatsField
     module: str | None = None

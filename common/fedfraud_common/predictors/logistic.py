@@ -12,7 +12,7 @@ def coefficient_count(schema: Schema) -> int:
     return sum(schema.dense_widths) + 1
 
 
-class Logistic(RowPredictor):
+class Logistic(RowPredictor, tag="logistic"):
     kind: Literal["logistic"] = "logistic"
     parameters: DoublesField
     """The coefficients, and lastly the intercept."""

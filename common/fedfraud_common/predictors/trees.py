@@ -30,7 +30,7 @@ def rounded_probability(probability: Array) -> Floats:
     return sigmoid(np.round(log_odds / _LOG_ODDS_STEP) * _LOG_ODDS_STEP).astype(np.float32)
 
 
-class Trees(RowPredictor):
+class Trees(RowPredictor, tag="trees"):
     kind: Literal["trees"] = "trees"
     leaves: Literal["log-odds", "probabilities"]
     """Log-odds are added to `base`; probabilities are averaged."""

@@ -19,14 +19,15 @@ from pydantic import Field
 
 from fedfraud_common.errors import Code
 from fedfraud_common.features.columns import Kind
-from fedfraud_common.job import AnyJob, Name
+from fedfraud_common.features.roles import Name
+from fedfraud_common.job import AnyJob
 from fedfraud_common.limits import MAX_COLUMNS
 from fedfraud_common.model import Model
 from fedfraud_common.secagg.masking import digest
 from fedfraud_common.secagg.roster import PublicKey, Roster, SiteName
 from fedfraud_common.serialization import Record
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 
 JobId = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9-]{0,62}$")]
 Hex32 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
@@ -37,7 +38,7 @@ class MaskingKey(Record):
     signature: str = Field(max_length=160)
 
 
-class Offer(Record):
+class Offer(Record, tag="offer"):
     columns: dict[Name, Kind] = Field(max_length=MAX_COLUMNS)
     has_edges: bool
     key: MaskingKey
@@ -47,7 +48,7 @@ class Request(Record):
     pass
 
 
-class Open(Request):
+class Open(Request, tag="open"):
     """Starts a key epoch. It is sent again, with a new nonce, whenever any site was lost."""
 
     job_id: JobId
@@ -61,38 +62,38 @@ def key_statement(epoch: bytes, site: str, public: str) -> bytes:
     return digest(b"fedfraud masking key", epoch, site.encode(), public.encode())
 
 
-class Link(Request):
+class Link(Request, tag="link"):
     keys: dict[SiteName, MaskingKey]
 
 
-class Step(Request):
+class Step(Request, tag="step"):
     number: int = Field(ge=0, lt=2**63)
     cohort: tuple[SiteName, ...] | None
     """None is the whole roster."""
 
 
-class Close(Request):
+class Close(Request, tag="close"):
     model: Model | None
     """None if the job failed."""
 
 
-class Greet(Request):
+class Greet(Request, tag="greet"):
     roster: Roster | None
 
 
-class Introduction(Record):
+class Introduction(Record, tag="introduction"):
     name: SiteName
     key: PublicKey
     trusts: bool
 
 
-class Inspect(Request):
+class Inspect(Request, tag="inspect"):
     """A dry run."""
 
     job: AnyJob
     roster: Roster
 
 
-class Findings(Record):
+class Findings(Record, tag="findings"):
     columns: dict[Name, Kind] | None = Field(max_length=MAX_COLUMNS)
     problems: tuple[tuple[Code, str], ...] = Field(max_length=10)

@@ -39,13 +39,13 @@ class Question(Record):
     pass
 
 
-class UseColumns(Fact):
+class UseColumns(Fact, tag="use-columns"):
     """The columns to read, and as what."""
 
     kinds: dict[str, Kind] = Field(min_length=1, max_length=MAX_COLUMNS)
 
 
-class SplitRows(Fact):
+class SplitRows(Fact, tag="split-rows"):
     """Which rows validate: a random share of them, or those of a period."""
 
     share: ValidationShare = 0
@@ -53,7 +53,7 @@ class SplitRows(Fact):
     validate_during: tuple[float, float] | None = None
 
 
-class UseSchema(Fact):
+class UseSchema(Fact, tag="use-schema"):
     """The agreed features, and the federation's training totals."""
 
     agreed: Schema
@@ -61,15 +61,15 @@ class UseSchema(Fact):
     frauds: RowCount
 
 
-class CountRows(Question):
+class CountRows(Question, tag="count-rows"):
     """Legitimate rows and frauds, in training and then in validation."""
 
 
-class CountHolders(Question):
+class CountHolders(Question, tag="count-holders"):
     """1 if the site has any training rows, and 1 if it has any validation rows."""
 
 
-class CountCells(Question):
+class CountCells(Question, tag="count-cells"):
     """Training rows in each `finer`-bit cell inside the given `bits`-bit cells of the public grid."""
 
     inputs: tuple[Input, ...] = Field(min_length=1, max_length=MAX_FEATURES)
@@ -89,11 +89,11 @@ class CountCells(Question):
         return self
 
 
-class CountBins(Question):
+class CountBins(Question, tag="count-bins"):
     """Legitimate and fraudulent training rows in each bin of each feature."""
 
 
-class CountScores(Question):
+class CountScores(Question, tag="count-scores"):
     """Legitimate and fraudulent rows in each cell of the score grid."""
 
     predictor: AnyPredictor
@@ -103,7 +103,7 @@ class CountScores(Question):
     """Only a sample of each class is counted: one row in this many."""
 
 
-class SumEffects(Question):
+class SumEffects(Question, tag="sum-effects"):
     """For each column, how much it raises the log-odds, summed over a sample of the frauds."""
 
     predictor: AnyPredictor
@@ -111,7 +111,7 @@ class SumEffects(Question):
     share: float = Field(gt=0, le=1)
 
 
-class TrainLocally(Question):
+class TrainLocally(Question, tag="train-locally"):
     """The site's share n·α / N of the weight, that share times its change to each parameter, and for
     `agnn` each layer's summed similarity and count of sampled edges."""
 
@@ -124,43 +124,43 @@ class TrainLocally(Question):
     """If not, the reply is a `LocalUpdate`, if the site allows it."""
 
 
-class LocalUpdate(Record):
+class LocalUpdate(Record, tag="local-update"):
     change: FloatsField
 
 
-class CountClasses(Question):
+class CountClasses(Question, tag="count-classes"):
     """Training nodes of each class."""
 
 
-class UseClassWeights(Fact):
+class UseClassWeights(Fact, tag="use-class-weights"):
     weights: DoublesField
 
 
-class CountEdges(Question):
+class CountEdges(Question, tag="count-edges"):
     """Nodes, the edges among them, and edges that were dropped because an end is not one of them."""
 
 
-class NewtonTerms(Question):
+class NewtonTerms(Question, tag="newton-terms"):
     """The logistic loss, its gradient, and the upper triangle of its Hessian."""
 
     coefficients: DoublesField
 
 
-class CountKeys(Question):
+class CountKeys(Question, tag="count-keys"):
     """Training rows in each of `KEY_CELLS` cells of their content's hash, which shows if rows repeat."""
 
 
-class AddTrees(Fact):
+class AddTrees(Fact, tag="add-trees"):
     """Boosted trees that join the ensemble."""
 
     trees: Trees
 
 
-class CountBoostedScores(Question):
+class CountBoostedScores(Question, tag="count-boosted-scores"):
     """As `CountScores`, on validation rows, for the ensemble so far."""
 
 
-class Histograms(Question):
+class Histograms(Question, tag="histograms"):
     """For some leaves of growing trees: gradients, Hessians and real rows in each bin of some features."""
 
     trees: Trees
@@ -186,26 +186,26 @@ class Histograms(Question):
         return self
 
 
-class GrowLocalTrees(Question):
+class GrowLocalTrees(Question, tag="grow-local-trees"):
     """Not answered by a sum. The reply is `LocalTrees`, if the site allows it."""
 
     round: int = Field(ge=1)
     count: int = Field(ge=1, le=1000)
 
 
-class LocalTrees(Record):
+class LocalTrees(Record, tag="local-trees"):
     trees: Trees | None
     """None from a site with too few rows for one leaf."""
 
 
-class ErrorProducts(Question):
+class ErrorProducts(Question, tag="error-products"):
     """For each pair of trees, the product of their errors: the upper triangle of that matrix."""
 
     trees: Trees
     rows: RowSet
 
 
-class LeafErrors(Question):
+class LeafErrors(Question, tag="leaf-errors"):
     """For each leaf of the first tree: its rows, then each tree's squared error on those rows."""
 
     trees: Trees

@@ -14,7 +14,7 @@ SiteName = Annotated[str, Field(pattern=SITE_NAME)]
 PublicKey = Annotated[str, Field(pattern=r"^[0-9a-f]{66}$")]
 
 
-class Roster(Record):
+class Roster(Record, tag="roster"):
     keys: dict[SiteName, PublicKey] = Field(min_length=1, max_length=MAX_SITES)
     """Each member's identity key."""
 

@@ -13,7 +13,6 @@ from fedfraud_common import attribution
 from fedfraud_common.arrays import Array
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.columns import Kind, category_bucket, column_key
-from fedfraud_common.job import GraphJob
 from fedfraud_common.model import Model
 
 JsonRecord = dict[str, Any]
@@ -34,7 +33,7 @@ class BadRecordError(Exception):
 
 class RecordScorer:
     def __init__(self, model: Model) -> None:
-        if isinstance(model.job, GraphJob):
+        if model.job.needs_graph:
             raise FedfraudError(f"{model.job.model} needs a whole graph; use `fedfraud score --edges`")
         self.model = model
         self._kinds = model.encoder.kinds

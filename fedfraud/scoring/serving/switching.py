@@ -76,9 +76,12 @@ class LiveModel:
 
     def _load(self) -> Loaded:
         path = _folder(self._served) / f"{self._order.versions[-1]}.fedfraud" if self._order else self._served
+        version = version_of(path.read_bytes())
+        if self._order and version != self._order.versions[-1]:
+            raise FedfraudError(f"{path} is damaged: its checksum does not match. Switch to the model again")
         scorer = RecordScorer(Model.load(path))
         scorer.score([dict.fromkeys(scorer.model.encoder.kinds)], reasons=1)  # Loads kernels and libraries.
-        return Loaded(scorer, version_of(path.read_bytes()))
+        return Loaded(scorer, version)
 
     def follow_orders(self) -> None:
         try:

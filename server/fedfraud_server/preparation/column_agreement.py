@@ -7,7 +7,7 @@ from typing import Final
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.columns import Kind, column_key
 from fedfraud_common.features.schema import DEGREE, Input
-from fedfraud_common.job import GraphBoostJob, Job
+from fedfraud_common.job import Job
 from fedfraud_common.limits import MIN_COHORT
 
 _AS = {Kind.NUMBER: "numbers", Kind.CATEGORY: "text", Kind.TIME: "times"}
@@ -20,28 +20,22 @@ Offers = Mapping[str, Mapping[str, Kind]]
 
 def agree_columns(job: Job, offers: Offers) -> dict[str, Kind]:
     """The kind of each column to read, in an order that does not depend on any site's."""
-    held = _by_key(offers)
-    names = {column_key(name): name for site in sorted(offers, reverse=True) for name in offers[site]}
-    roles = {column_key(name): name for name in (job.label, job.time, job.amount) if name}
-    categorical = {column_key(name): name for name in job.categorical}
-    unused = {column_key(name) for name in (job.id, job.entity, *job.ignore) if name} - roles.keys()
+    read = {site: job.resolve(columns) for site, columns in offers.items()}
+    held, required = _by_key(read), job.required_columns
+    names = {column_key(name): name for site in sorted(read, reverse=True) for name in read[site]}
 
     kinds, problems = {}, []
-    for key, name in sorted((categorical | names | roles).items()):
-        if key in unused:
-            continue
+    for key, name in sorted((names | required).items()):
         if lacking := [site for site in sorted(held) if key not in held[site]]:
             who = (
                 "no site has or lists"
                 if len(lacking) == len(held)
                 else f"{', '.join(lacking)}: lacks or does not list"
             )
-            advice = "" if key in roles or key not in names else "; add it there, or to the job's `ignore`"
+            advice = "" if key in required else "; add it there, or to the job's `ignore`"
             problems.append(f"{who} column {name!r}{advice}")
         elif name == job.label:
             kinds[name] = Kind.LABEL
-        elif key in categorical:
-            kinds[name] = Kind.CATEGORY
         elif seen := {site: held[site][key] for site in sorted(held) if held[site][key] in _AS}:
             kinds[name] = usual = Counter(seen.values()).most_common(1)[0][0]
             problems += [
@@ -49,7 +43,7 @@ def agree_columns(job: Job, offers: Offers) -> dict[str, Kind]:
                 for site, kind in seen.items()
                 if kind is not usual
             ]
-    if job.time and (blank := _blank_at(job.time, held)):
+    if job.time and (blank := _blank_at(job.time, _by_key(offers))):
         problems.append(f"{', '.join(blank)}: has no value in the job's `time`, column {job.time!r}")
     if job.time and not problems and kinds.get(job.time) not in (Kind.TIME, Kind.NUMBER):
         problems.append(f"the job's `time`, column {job.time!r}, holds neither times nor numbers")
@@ -97,7 +91,7 @@ def inputs_of(job: Job, kinds: Mapping[str, Kind]) -> list[Input]:
             inputs.append(Input(column=name, view="category"))
         elif kind is Kind.NUMBER and name != job.time:
             inputs.append(Input(column=name, view="number"))
-    return inputs + _neighbourhood_inputs(inputs) if isinstance(job, GraphBoostJob) else inputs
+    return inputs + _neighbourhood_inputs(inputs) if job.neighbourhood_features else inputs
 
 
 def _neighbourhood_inputs(own: list[Input]) -> list[Input]:

@@ -8,7 +8,7 @@ from fedfraud_common.arrays import Bools, Ints
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.columns import Kind
 from fedfraud_common.features.schema import Input, Schema
-from fedfraud_common.job import GraphJob, Job
+from fedfraud_common.job import Job
 from fedfraud_common.limits import MAX_ROWS, MIN_COHORT, MIN_ROWS
 from fedfraud_common.metrics.curves import Curve
 from fedfraud_common.metrics.drift import Shares
@@ -60,7 +60,7 @@ def prepare(
         lacking = "legitimate row" if totals.frauds else "fraud"
         raise FedfraudError(f"no site has a {lacking} to train on; check the job's `label` and `positive`")
 
-    if isinstance(job, GraphJob):
+    if job.needs_graph:
         nodes, edges, outside = federation.sum(CountEdges(), 3).tolist()
         progress.note(
             f"The sites hold {nodes:,} nodes and {edges:,} edges; {outside:,} more lead outside their site"

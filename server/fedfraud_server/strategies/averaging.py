@@ -30,7 +30,7 @@ Adjust = Callable[[Averaged, Doubles], Averaged]
 _SKILL_BEFORE_ANY_ROUND = 0.5
 
 
-class AveragingState(State):
+class AveragingState(State, tag="averaging-state"):
     latest: Averaged
     smoothed: Averaged
     """A moving average of the rounds' models. It is what is validated and kept."""

@@ -20,7 +20,7 @@ _MOST_SIDE_BY_SIDE = 8
 _TREES_BETWEEN_CHECKS = 8
 
 
-class BoostState(State):
+class BoostState(State, tag="boost-state"):
     grown: tuple[Trees, ...] = ()
 
 

@@ -10,7 +10,7 @@ _SIDE_BY_SIDE = 100
 """Bounds the coordinator's memory. The grower fills each question with as many of these as fit."""
 
 
-class ForestState(State):
+class ForestState(State, tag="forest-state"):
     grown: tuple[Trees, ...] = ()
 
 

@@ -18,7 +18,7 @@ _TOLERANCE = 1e-7
 _LONGEST_STEP = 8.0
 
 
-class NewtonState(State):
+class NewtonState(State, tag="newton-state"):
     coefficients: DoublesField
     step: DoublesField
     loss: float | None = None

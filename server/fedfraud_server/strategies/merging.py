@@ -62,7 +62,7 @@ class MergeStrategy(FedAvg):
         return _to_record(self.merge(server_round, self._global, local)), None
 
 
-class MergeState(State):
+class MergeState(State, tag="merge-state"):
     merged: Trees | None = None
 
 

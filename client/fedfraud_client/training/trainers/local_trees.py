@@ -9,7 +9,7 @@ from fedfraud_client.training.smote import synthetic_frauds
 from fedfraud_client.training.trainers.base import Answer, Trainer
 from fedfraud_common import parallel
 from fedfraud_common.arrays import Array, Bytes, Doubles, Floats, Ints
-from fedfraud_common.job import ForestMergeJob, MergeJob
+from fedfraud_common.job import MergeJob
 from fedfraud_common.limits import MAX_SUM_LENGTH
 from fedfraud_common.predictors.tree_nodes import Leaf, Node, bit_set, flattened, split_or_leaf
 from fedfraud_common.predictors.trees import LEAF, Trees, rounded_probability
@@ -67,13 +67,12 @@ class LocalTreeTrainer(Trainer):
             return LocalTrees(trees=None)
         rows, kept = self._sample(random)
         inputs = np.take_along_axis(self._ranks, self._bins[:, rows], axis=1).T
-        is_forest = isinstance(job, ForestMergeJob)
         forest = RandomForestClassifier(
             question.count,
             max_depth=job.depth,
             min_samples_leaf=job.min_leaf,
-            max_features="sqrt" if is_forest else None,
-            bootstrap=is_forest or question.round > 1,  # Or each round would bring the same single tree.
+            max_features="sqrt" if job.bagged else None,
+            bootstrap=job.bagged or question.round > 1,  # Or each round would bring the same single tree.
             random_state=int(random.integers(2**32)),
             n_jobs=parallel.CORES,
         )

@@ -1,0 +1,47 @@
+"""How the models and checkpoints of earlier releases become today's.
+
+A step takes a record's fields as plain data, and gives those of the next version. Arrays keep their
+names. A step says what its version meant, so it uses none of today's classes.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+Fields = dict[str, Any]
+
+_ROLES_OF_1 = ("label", "positive", "id", "entity", "time", "amount", "ignore", "categorical")
+
+
+def _model_from_1(fields: Fields) -> Fields:
+    """Version 1 held the whole job as a typed record, and knew neither its id nor its date."""
+    settings = dict(fields["job"])
+    model, roles = settings.pop("model"), {role: settings.pop(role) for role in _ROLES_OF_1}
+    others = [name for name in settings.get("classes", ()) if name != roles["positive"]]
+    released = ["local-trees"] if model.endswith("-merge") else []
+    if settings.get("strategy") == "fedmedian":
+        released.append("unmasked-updates")
+    job = roles | {
+        "model": model,
+        "labelling": {
+            "positive": roles["positive"],
+            "names": [others[0], roles["positive"], *others[1:]] if others else [],
+            "numbered": model == "agnn",
+        },
+        "needs_graph": model in ("graph-boost", "agnn"),
+        "permissions": released,
+        "alert_rate": settings["alert_rate"],
+        "alert_rule": settings["alert_rule"],
+        "settings": {key: value for key, value in settings.items() if value is not None},
+    }
+    return fields | {"job": job}
+
+
+def _checkpoint_from_1(fields: Fields) -> Fields:
+    return fields | {"algorithms": 1}
+
+
+STEPS: dict[tuple[str, int], Callable[[Fields], Fields]] = {
+    ("model", 1): _model_from_1,
+    ("checkpoint", 1): _checkpoint_from_1,
+}
+"""By the kind of file and the version that a step starts from."""

@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST ?= .venv-lowest
 
-.PHONY: install demo test lint check-wheel
+.PHONY: install demo test test-lowest lint check-wheel
 
 install: .venv/installed
 
@@ -15,6 +16,16 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# Every dependency at exactly the lower bound that pyproject.toml declares. TESTS=... picks some tests.
+test-lowest: $(LOWEST)/installed
+	NUMBA_CACHE_DIR=$(abspath $(LOWEST))/numba $(LOWEST)/bin/pytest $(TESTS)
+
+$(LOWEST)/installed: pyproject.toml
+	$(PYTHON) -m venv $(LOWEST)
+	sed -nE 's/^ *"([A-Za-z0-9_.-]+)[^">]*>=([0-9.]+).*/\1==\2/p' pyproject.toml > $(LOWEST)/bounds.txt
+	$(LOWEST)/bin/pip install --quiet --no-compile --constraint $(LOWEST)/bounds.txt --editable '.[dev]'
+	touch $@
 
 lint: install
 	$(BIN)/ruff check .

@@ -6,6 +6,7 @@ they index with must have been checked first.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar, cast
 
 import numba
@@ -14,4 +15,8 @@ Function = TypeVar("Function", bound=Callable[..., object])
 
 
 def kernel(function: Function) -> Function:
-    return cast(Function, numba.njit(nogil=True, cache=True, error_model="numpy")(function))
+    """The function, compiled on its first call, and cached on disk if there is a folder to write to."""
+    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    with suppress(RuntimeError):  # Read-only code and no home folder, as under a service account.
+        compiled.enable_caching()
+    return cast(Function, compiled)

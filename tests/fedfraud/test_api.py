@@ -94,7 +94,7 @@ def test_files_and_frames_of_every_kind_score_alike(folder):
         ("score out/model.fedfraud test.csv --out test.csv", "also an input"),
         ("score out/model.fedfraud nowhere.csv --out kept.csv", "no data file"),
         ("score nothing test.csv --out kept.csv", "No such file"),
-        ("score out/model.fedfraud job.toml --out kept.csv", "error"),
+        ("score out/model.fedfraud job.toml --out kept.csv", "job.toml lacks columns that the model needs"),
         ("simulate train.csv --label fruad --out new", "no column 'fruad'; it has time"),
         ("simulate train.csv --label fraud --out kept.csv", "not a writable folder"),
         ("simulate train.csv --label fraud --out new --sites 501", "1 to 500 sites"),

@@ -55,12 +55,12 @@ def test_only_text_columns_work():
 
 @pytest.mark.parametrize(
     ("frauds", "made", "logged"),
-    [(0, 0, "skipped"), (1, 0, "skipped"), (3, 6, "shrinks to 2"), (1000, 0, "")],
+    [(0, 0, "skipped"), (1, 0, "skipped"), (3, 6, "shrinks to 2"), (1000, 0, None)],
 )
 def test_a_site_with_few_frauds_or_only_frauds_takes_part(caplog, frauds, made, logged):
     with caplog.at_level(logging.INFO):
         assert len(synthetic_frauds(material(frauds), 0.01)) == made
-    assert logged in caplog.text
+    assert logged in caplog.text if logged else not caplog.records
 
 
 def test_the_performance_weight_is_neutral_without_evidence_and_moves_with_it():

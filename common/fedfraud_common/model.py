@@ -11,8 +11,9 @@ from pydantic import Field, JsonValue, model_validator
 
 from fedfraud_common import storage
 from fedfraud_common.arrays import Array, Columns, Doubles, Ints
-from fedfraud_common.features.columns import Labelling
+from fedfraud_common.features.columns import Kind, Labelling
 from fedfraud_common.features.graph import Graph
+from fedfraud_common.features.recipe import Recipe
 from fedfraud_common.features.roles import Roles
 from fedfraud_common.features.schema import Schema
 from fedfraud_common.job import AnyJob, Job, make_job
@@ -64,6 +65,8 @@ class Model(Record, tag="model"):
     period: tuple[str, str] | None = None
     """About the first and the last day of the training rows, if the job names `time`."""
     members: tuple[SiteName, ...]
+    recipe: Recipe | None = None
+    """How card history and signals are derived, if the encoder reads any."""
     encoder: Schema
     predictor: AnyPredictor
     profile: Profile
@@ -79,6 +82,12 @@ class Model(Record, tag="model"):
         self.predictor.check(self.encoder)
         require(len(self.profile.features) == len(self.encoder.features), "the profile is of other features")
         return self
+
+    @property
+    def given_kinds(self) -> dict[str, Kind]:
+        """The encoder's columns that come from the data as they are, and not from the recipe."""
+        derived = self.recipe.columns if self.recipe else {}
+        return {name: kind for name, kind in self.encoder.kinds.items() if name not in derived}
 
     def scores(self, columns: Columns, graph: Graph | None = None) -> Doubles:
         """Each row's probability of fraud."""

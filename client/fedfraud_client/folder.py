@@ -21,7 +21,9 @@ from fedfraud_common.model import Model
 from fedfraud_common.protocol.messages import Open
 from fedfraud_common.protocol.transport import Address, Kit
 from fedfraud_common.secagg import identity
+from fedfraud_common.secagg.masking import digest
 from fedfraud_common.secagg.roster import Roster, SiteName
+from fedfraud_common.secagg.secret import Secret
 from fedfraud_common.serialization import Record
 
 SETTINGS, KEY, REQUEST, KIT = "site.toml", "site.key", "request.pem", "kit.toml"
@@ -166,6 +168,12 @@ class SiteFolder:
         if changes := self.proposed_changes():
             (self.path / PROPOSED_ROSTER).replace(self.path / ROSTER)
         return changes
+
+    def seed(self, context: bytes) -> Secret:
+        return Secret(digest(b"fedfraud seed", identity.key_to_pem(self.key))).derive("job", context)
+
+    def noise_share(self, roster: Roster) -> float:
+        return 1 / len(roster.keys)
 
     def record(self, entry: Entry) -> None:
         self.audit.append(entry)

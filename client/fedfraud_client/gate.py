@@ -4,6 +4,7 @@ Every request comes in through `Gate.answer`, and what that returns is all that 
 
     an introduction  the site's name and public key, and whether it trusts the roster
     an offer         the listed columns' names and kinds, whether there are edges, and a signed public key
+    sealed parts     its part of the sites' secret, encrypted for each other site
     findings         those columns again, and error codes
     a masked sum     int64s that mean nothing until a whole cohort's are added up
     nothing          an acknowledgement
@@ -24,11 +25,11 @@ from typing import Literal
 import numpy as np
 
 from fedfraud_client.audit import Entry
-from fedfraud_client.dry_run import inspect, listed_kinds
+from fedfraud_client.dry_run import inspect
 from fedfraud_client.key_epoch import Epoch
+from fedfraud_client.open_job import OpenJob
 from fedfraud_client.policy import Policy
 from fedfraud_client.site import Site
-from fedfraud_client.training.workspace import Workspace
 from fedfraud_common.errors import Code, SiteError
 from fedfraud_common.protocol.messages import (
     Close,
@@ -40,15 +41,15 @@ from fedfraud_common.protocol.messages import (
     Offer,
     Open,
     Request,
+    Sealed,
     Step,
+    Unseal,
 )
 from fedfraud_common.protocol.questions import (
-    Fact,
     LocalTrees,
     LocalUpdate,
     Question,
     TrainLocally,
-    UseColumns,
 )
 from fedfraud_common.secagg import identity
 from fedfraud_common.secagg.masking import digest
@@ -58,7 +59,14 @@ from fedfraud_common.serialization import BytesField, MalformedError, Record
 @dataclass(frozen=True)
 class Reply:
     kind: Literal[
-        "introduction", "offer", "findings", "masked sum", "local trees", "unmasked update", "nothing"
+        "introduction",
+        "offer",
+        "sealed parts",
+        "findings",
+        "masked sum",
+        "local trees",
+        "unmasked update",
+        "nothing",
     ]
     body: bytes = b""
 
@@ -74,19 +82,9 @@ class Suspended(Record, tag="suspended"):
 
     secret: str
     last_step: int
-    heard: tuple[BytesField, ...]
-
-
-@dataclass
-class _Job:
-    opening: Open
-    policy: Policy
-    epoch: Epoch
-    workspace: Workspace
-    heard: list[bytes]
-    """The opening, the link and the facts, as they came."""
-    facts: bytes = b""
-    """A running digest of the facts."""
+    handshake: tuple[BytesField, ...]
+    facts: tuple[BytesField, ...]
+    asked: dict[str, set[str]]
 
 
 @dataclass
@@ -102,8 +100,10 @@ class Gate:
     def __init__(self, site: Site, suspended: Suspended | None = None) -> None:
         self._site = site
         self._suspended = suspended
-        self._job: _Job | None = None
+        self._job: OpenJob | None = None
         self._job_id: str | None = None
+        self._handshake: list[bytes] = []
+        """The requests that set the key epoch up, as they came."""
         self._policy = Policy(columns=())
         self._lock = threading.Lock()
 
@@ -126,7 +126,8 @@ class Gate:
             return reply
 
     def _refuse(self, error: Exception) -> Refusal:
-        self._job = None  # A job that was refused once goes on only from a new opening, with new keys.
+        if not (isinstance(error, SiteError) and error.code is Code.BEHIND):
+            self._job = None  # A job that was refused once goes on only from a new opening, with new keys.
         if isinstance(error, MalformedError):
             error = SiteError(Code.BAD_MESSAGE, f"malformed request: {error!a}")
         if isinstance(error, SiteError):
@@ -153,8 +154,12 @@ class Gate:
             case Open():
                 return self._open(head, request.parts[0])
             case Link():
-                self._current().epoch.link(head)
-                self._current().heard.append(request.parts[0])
+                sealed = Sealed(letters=self._current().link(head))
+                self._handshake.append(request.parts[0])
+                return Reply("sealed parts", sealed.pack())
+            case Unseal():
+                self._current().unseal(head)
+                self._handshake.append(request.parts[0])
             case Step():
                 return self._step(head, request)
             case Close():
@@ -186,82 +191,72 @@ class Gate:
         return Reply("findings", Findings(columns=columns, problems=disclosed).pack())
 
     def _open(self, opening: Open, packed: bytes) -> Reply:
-        self._site.log.info(
-            "Job %s: %s with %d sites", opening.job_id, opening.job.model, len(opening.roster.keys)
-        )
-        self._job = job = self._admit(opening, packed, None)
-        records = job.workspace.records
+        job = self._admit(opening, packed, None)
         offer = Offer(
-            columns=listed_kinds(job.policy, records), has_edges=records.has_edges, key=job.epoch.key
+            columns=job.columns, has_edges=job.records.has_edges, key=job.epoch.key, facts=len(job.facts)
         )
         return Reply("offer", offer.pack())
 
-    def _admit(self, opening: Open, packed: bytes, suspended: Suspended | None) -> _Job:
+    def _admit(self, opening: Open, packed: bytes, exported: tuple[str, int] | None) -> OpenJob:
         site, roster = self._site, opening.roster
-        self._job, self._suspended, self._job_id = None, None, opening.job_id
+        job = self._job if self._job and self._job.is_continued_by(opening) else None
+        self._job, self._suspended, self._job_id, self._handshake = None, None, opening.job_id, [packed]
         self._policy = policy = site.policy()
         policy.check_job(opening.job)
         policy.check_size(len(roster.keys))
         if roster.keys.get(site.name) != identity.public_text(site.key):
             raise SiteError(Code.FORGED_KEY, "the roster does not hold this site's own key")
         site.admit(roster, pin=True)
-        exported = (suspended.secret, suspended.last_step) if suspended else None
         epoch = Epoch(site.name, site.key, roster, digest(packed), exported)
-        workspace = Workspace(site.name, opening.job, len(roster.keys), site.records(), site.log)
-        return _Job(opening, policy, epoch, workspace, [packed])
+        if job is None:
+            site.log.info("Job %s: %s with %d sites", opening.job_id, opening.job.model, len(roster.keys))
+            job = OpenJob(site, opening, policy, epoch)
+        job.policy, job.epoch = policy, epoch
+        self._job = job
+        return job
 
-    def _current(self) -> _Job:
+    def _current(self) -> OpenJob:
         if self._job is None and (suspended := self._suspended):
-            opening, *rest = (part.tobytes() for part in suspended.heard)
-            self._job = job = self._admit(Open.unpack(opening), opening, suspended)
+            opening, *rest = (part.tobytes() for part in suspended.handshake)
+            job = self._admit(Open.unpack(opening), opening, (suspended.secret, suspended.last_step))
             for part in rest:
-                if isinstance(record := Record.unpack(part), Link):
-                    job.epoch.link(record)
-                    job.heard.append(part)
-                else:
-                    self._learn(job, part, digest(part))
+                self._serve(_Request([part], []))
+            for fact in suspended.facts:
+                job.learn(fact.tobytes())
+            job.asked.update(suspended.asked)
         if self._job is None:
             raise SiteError(Code.BEHIND, "no job is open; the coordinator will open it again")
         return self._job
 
     def suspend(self) -> Suspended | None:
-        if self._job is None:
+        if (job := self._job) is None:
             return None
-        secret, last_step = self._job.epoch.export()
+        secret, last_step = job.epoch.export()
+        handshake, facts = (
+            tuple(np.frombuffer(part, np.uint8) for part in parts) for parts in (self._handshake, job.facts)
+        )
         return Suspended(
-            secret=secret,
-            last_step=last_step,
-            heard=tuple(np.frombuffer(part, np.uint8) for part in self._job.heard),
+            secret=secret, last_step=last_step, handshake=handshake, facts=facts, asked=job.asked
         )
 
-    def _learn(self, job: _Job, part: bytes, part_digest: bytes) -> Fact:
-        fact = Fact.unpack(part)
-        if isinstance(fact, UseColumns):
-            job.policy.check_columns(list(fact.kinds))
-        job.workspace.learn(fact)
-        if isinstance(fact, UseColumns):
-            self._site.confirm_data(job.opening, job.workspace.fingerprint)
-        job.heard.append(part)
-        job.facts = digest(job.facts, part_digest)
-        return fact
-
     def _hear_facts(self, request: _Request, places: slice) -> None:
-        for part, part_digest in zip(request.parts[places], request.digests[places], strict=True):
-            request.records.append(self._learn(self._current(), part, part_digest))
+        for part in request.parts[places]:
+            request.records.append(self._current().learn(part))
 
     def _step(self, step: Step, request: _Request) -> Reply:
         job = self._current()
-        masks = job.epoch.use_step(step.number)
-        cohort = job.opening.roster.names if step.cohort is None else step.cohort
+        job.epoch.use_step(step.number)
         if step.cohort is not None:
-            job.policy.check_cohort(cohort, job.opening.job, job.opening.roster)
-        if self._site.name not in cohort or len(request.parts) < 2:
+            job.policy.check_cohort(step.cohort, job.opening.job, job.opening.roster)
+        if len(request.parts) < 2 or (step.cohort is not None and self._site.name not in step.cohort):
             raise MalformedError("a step needs a question, and this site in its cohort")
 
         self._hear_facts(request, slice(1, -1))
         request.records.append(question := Question.unpack(request.parts[-1]))
         if step.cohort is not None and not isinstance(question, TrainLocally):
             raise SiteError(Code.COHORT_CUTS_GROUP, "only training may be asked of part of the roster")
+        job.count(question, meaning := request.digests[-1])
+        layout = question.layout(job.workspace.scope)
         answer = job.workspace.answer(question)
         if isinstance(answer, LocalTrees):
             job.policy.require("local-trees")
@@ -271,8 +266,9 @@ class Gate:
             return Reply("unmasked update", answer.pack())
 
         # Masks cancel only among sites that heard the same step, cohort, facts and question.
-        occasion = digest(request.digests[0], job.facts, request.digests[-1])
-        return Reply("masked sum", masks.hide(answer, cohort, occasion))
+        occasion = digest(request.digests[0], job.history, meaning)
+        words = job.noisy_words(layout, answer, meaning)
+        return Reply("masked sum", job.epoch.hide(words, step.cohort, occasion))
 
     def _close(self, close: Close) -> None:
         if close.model is None:

@@ -16,6 +16,7 @@ from fedfraud_common.protocol.messages import Open
 from fedfraud_common.protocol.questions import SplitRows
 from fedfraud_common.secagg.identity import PrivateKey
 from fedfraud_common.secagg.roster import Roster
+from fedfraud_common.secagg.secret import Secret
 from fedfraud_common.serialization import Record
 
 
@@ -39,6 +40,8 @@ class Preparation(Record):
 
     kinds: dict[str, Kind] = Field(default_factory=dict)
     split: SplitRows = SplitRows()
+    salt: str | None = None
+    """In hexadecimal: what chose the validation rows. None for a job of fedfraud 0.1.0."""
 
 
 class Site(Protocol):
@@ -55,6 +58,12 @@ class Site(Protocol):
 
     def confirm_data(self, opening: Open, fingerprint: str) -> None:
         """Raise if this job began on other data."""
+
+    def seed(self, context: bytes) -> Secret:
+        """A secret that only this site knows, and that is the same whenever `context` is."""
+
+    def noise_share(self, roster: Roster) -> float:
+        """The share of the noise's variance that this site adds."""
 
     def record(self, entry: Entry) -> None: ...
 

@@ -42,9 +42,13 @@ def measure_benefit(site: SiteFolder, job_id: str) -> Benefit:
     together, records = Model.load(site.model_path(job_id)), site.records()
     job, kinds = together.job.to_job(), note.preparation.kinds
     labelled = LabelledColumns(records, job, kinds)
-    if labelled.fingerprint() != note.fingerprint:
+    if labelled.fingerprint != note.fingerprint:
         raise FedfraudError(f"the data has changed since job {job_id}, so its held-out rows are not known")
-    labelled.split(note.preparation.split)
+    if note.preparation.salt is None:
+        raise FedfraudError(
+            f"job {job_id} held rows out by an earlier release's rule; see its report in {BENEFITS}/"
+        )
+    labelled.split(note.preparation.split, int(note.preparation.salt, 16))
     held_out, frauds = labelled.validation, labelled.labels[labelled.validation] == 1
     if not held_out.any():
         return Benefit(

@@ -42,7 +42,7 @@ def measure(
     rows = LabelledColumns(source, job, encoder.kinds | {label: Kind.LABEL})
     labels = rows.labels.astype(np.int64)
     rows.labels[tested] = -1
-    rows.split(SplitRows(share=job.validation))
+    rows.split(SplitRows(share=job.validation), seed)
 
     def validated(margins: Floats) -> Curve:
         return Curve.of_scores(margins[rows.validation], labels[rows.validation])

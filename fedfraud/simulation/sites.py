@@ -21,7 +21,9 @@ from fedfraud_common.model import Model
 from fedfraud_common.protocol import flower
 from fedfraud_common.protocol.messages import Open
 from fedfraud_common.secagg import identity
+from fedfraud_common.secagg.masking import digest
 from fedfraud_common.secagg.roster import Roster
+from fedfraud_common.secagg.secret import Secret
 from fedfraud_server.app import run_task
 from fedfraud_server.grids.in_process import InProcessGrid
 from fedfraud_server.runtime.outcome import Outcome
@@ -93,6 +95,14 @@ class SimulatedSite:
 
     def confirm_data(self, opening: Open, fingerprint: str) -> None:
         """Its rows cannot change."""
+
+    def seed(self, context: bytes) -> Secret:
+        """The same at every site, so that a model does not depend on how the rows are dealt out."""
+        return Secret(digest(self.job.seed.to_bytes(8)))
+
+    def noise_share(self, roster: Roster) -> float:
+        """One site adds it all, for the same reason."""
+        return float(self.name == roster.names[0])
 
     def record(self, entry: Entry) -> None:
         self.log.debug("%r", entry)

@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
-import numpy as np
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
@@ -109,5 +108,5 @@ def _useful_columns(run: Run, predictor: AnyPredictor, frauds: int) -> dict[str,
         return {}
     columns = len(run.schema.sources)
     share = min(1, max(_LEAST_FRAUDS_EXPLAINED, _SCORES_FOR_EXPLAINING / columns) / frauds)
-    total = run.federation.sum(SumEffects(predictor=predictor, rows=run.judging_rows, share=share), columns)
-    return usefulness(run.schema, total.astype(np.float64))
+    total = run.federation.sum(SumEffects(predictor=predictor, rows=run.judging_rows, share=share))["effects"]
+    return usefulness(run.schema, total)

@@ -6,19 +6,21 @@ import numpy as np
 import pytest
 
 from fedfraud_client.gate import Gate, Refusal, Reply, Suspended
+from fedfraud_client.training.workspace import Workspace
 from fedfraud_common.errors import Code, FedfraudError
 from fedfraud_common.features.columns import Kind
 from fedfraud_common.features.schema import Feature, Input, Schema
 from fedfraud_common.job import make_job
 from fedfraud_common.protocol import flower
-from fedfraud_common.protocol.messages import Greet, Link, Offer, Open, Step
+from fedfraud_common.protocol.layout import Scope
+from fedfraud_common.protocol.messages import Greet, Link, Offer, Open, Sealed, Step, Unseal
 from fedfraud_common.protocol.questions import (
     CountBins,
     CountCells,
     CountRows,
     GrowLocalTrees,
     NewtonTerms,
-    UseColumns,
+    SplitRows,
     UseSchema,
 )
 from fedfraud_common.secagg import identity
@@ -26,23 +28,27 @@ from fedfraud_common.secagg.roster import Roster
 from fedfraud_server.service.job_queue import new_job_id
 from support import Consortium, payments, run, thirds
 
-COLUMNS = UseColumns(kinds={"fraud": Kind.LABEL, "amount": Kind.NUMBER})
+KINDS = {"fraud": Kind.LABEL, "amount": Kind.NUMBER}
 
 
 class Conversation:
     """A coordinator that says whatever the test tells it to."""
 
-    def __init__(self, consortium, **settings):
+    def __init__(self, consortium, kinds=KINDS, **settings):
         self.gates = {name: Gate(site) for name, site in consortium.sites.items()}
         self.opening = Open(
             job_id=new_job_id(),
             job=make_job({"label": "fraud", **settings}),
             roster=consortium.roster,
+            session="0" * 64,
             nonce="0" * 64,
         )
         self.keys = {name: Offer.unpack(self.say(self.opening, to=name).body).key for name in self.gates}
-        for name in self.gates:
-            self.say(Link(keys=self.keys), to=name)
+        if kinds:
+            link = Link(keys=self.keys, kinds=kinds)
+            sent = {name: Sealed.unpack(self.say(link, to=name).body).letters for name in self.gates}
+            for name in self.gates:
+                self.say(Unseal(letters={peer: sent[peer][name] for peer in sent if peer != name}), to=name)
 
     def say(self, *records, to="bank-a"):
         return self.gates[to].answer([record.pack() for record in records])
@@ -61,7 +67,7 @@ def step(number=1, cohort=None):
 
 def test_a_step_is_answered_once(six):
     talk = Conversation(six)
-    assert talk.say(step(5), COLUMNS, CountRows()).kind == "masked sum"
+    assert talk.say(step(5), CountRows()).kind == "masked sum"
     assert talk.say(step(5), CountRows()) == Refusal(Code.STEP_REUSED)
     assert talk.say(step(6), CountRows()) == Refusal(Code.BEHIND)
 
@@ -76,11 +82,11 @@ def test_a_step_is_answered_once(six):
     ],
 )
 def test_a_cohort_must_be_whole_groups(six, cohort, code):
-    assert Conversation(six).say(step(cohort=cohort), COLUMNS, CountRows()) == Refusal(code)
+    assert Conversation(six).say(step(cohort=cohort), CountRows()) == Refusal(code)
 
 
 def test_part_of_the_roster_may_only_train_and_only_in_the_sites_own_groups(six):
-    assert Conversation(six).say(step(cohort="ace"), COLUMNS, CountRows()) == Refusal(Code.COHORT_CUTS_GROUP)
+    assert Conversation(six).say(step(cohort="ace"), CountRows()) == Refusal(Code.COHORT_CUTS_GROUP)
     for name in "gh":
         six.add(f"bank-{name}", payments(60))
     for site in six.sites.values():
@@ -101,53 +107,72 @@ def test_a_job_may_group_rows_only_by_a_key_whether_or_not_another_column_exists
 
 def test_groups_must_be_as_large_as_the_sites_own_minimum(tmp_path):
     nine = Consortium(tmp_path, [payments(60, seed) for seed in range(9)], min_cohort=4)
-    assert Conversation(nine).say(step(cohort="adgbeh"), COLUMNS, CountRows()) == Refusal(
-        Code.COHORT_TOO_SMALL
-    )
+    assert Conversation(nine).say(step(cohort="adgbeh"), CountRows()) == Refusal(Code.COHORT_TOO_SMALL)
 
 
 def test_a_masking_key_must_be_signed_by_its_owner_for_this_job(six):
     earlier, talk = Conversation(six, seed=1), Conversation(six)
     for forged in (talk.keys["bank-c"], earlier.keys["bank-b"]):
         own = Offer.unpack(talk.say(talk.opening).body).key
-        assert talk.say(Link(keys=talk.keys | {"bank-a": own, "bank-b": forged})) == Refusal(Code.FORGED_KEY)
+        assert talk.say(Link(keys=talk.keys | {"bank-a": own, "bank-b": forged}, kinds=KINDS)) == Refusal(
+            Code.FORGED_KEY
+        )
 
 
-def test_masks_do_not_cancel_if_one_site_is_asked_something_else(six):
+def test_the_check_word_shows_that_one_site_was_told_something_else(six):
     def total(odd_one):
         talk = Conversation(six)
         replies = (
-            talk.say(step(), odd_one if name == "bank-a" else COLUMNS, CountRows(), to=name)
+            talk.say(step(), odd_one if name == "bank-a" else SplitRows(), CountRows(), to=name)
             for name in six.sites
         )
-        return sum(np.frombuffer(reply.body, np.int64) for reply in replies)
+        words = sum(np.frombuffer(reply.body, np.int64) for reply in replies)
+        return CountRows().layout(Scope(talk.opening.job, 6)).decode(words, 6)
 
-    assert total(COLUMNS).sum() == 360
-    assert np.abs(total(UseColumns(kinds=COLUMNS.kinds | {"risk": Kind.NUMBER}))).min() > 10**6
+    assert total(SplitRows())["rows"].sum() == pytest.approx(360, abs=20)
+    with pytest.raises(FedfraudError, match="masks have not cancelled"):
+        total(SplitRows(share=0.5))
+
+
+def test_an_answer_that_does_not_fit_its_layout_stays_at_the_site(six, monkeypatch):
+    monkeypatch.setattr(Workspace, "answer", lambda self, question: {"rows": np.arange(5)})
+    assert Conversation(six).say(step(), CountRows()) == Refusal(Code.INTERNAL)
+
+
+def test_the_sites_secret_takes_every_sites_own_part(six):
+    for spoil in (
+        lambda letters: letters.pop("bank-b"),
+        lambda letters: letters.update({"bank-b": "0" * 96}),
+    ):
+        talk = Conversation(six, kinds=None)
+        link = Link(keys=talk.keys, kinds=KINDS)
+        sent = {name: Sealed.unpack(talk.say(link, to=name).body).letters for name in six.sites}
+        spoil(letters := {peer: sent[peer]["bank-a"] for peer in sent if peer != "bank-a"})
+        assert talk.say(Unseal(letters=letters)) == Refusal(Code.FORGED_KEY)
 
 
 def test_an_unlisted_column_is_neither_named_nor_read(six):
     talk = Conversation(six, entity="card_number")
     assert b"card_number" not in talk.say(talk.opening).body
-    asked = UseColumns(kinds=COLUMNS.kinds | {"card_number": Kind.NUMBER})
-    assert Conversation(six).say(step(), asked, CountRows()) == Refusal(Code.UNLISTED_COLUMN)
+    talk = Conversation(six, kinds=None)
+    assert talk.say(Link(keys=talk.keys, kinds=KINDS | {"card_number": Kind.NUMBER})) == Refusal(
+        Code.UNLISTED_COLUMN
+    )
     count = CountCells(
         inputs=(Input(column="card_number", view="number"),), starts=(np.zeros(1, np.int64),), bits=0, finer=8
     )
-    assert Conversation(six, entity="card_number").say(step(), COLUMNS, count) == Refusal(Code.BAD_MESSAGE)
+    assert Conversation(six, entity="card_number").say(step(), count) == Refusal(Code.BAD_MESSAGE)
 
 
 def test_a_question_out_of_turn_or_undecodable_is_refused(six):
-    assert Conversation(six).say(step(), COLUMNS, GrowLocalTrees(round=1, count=1)) == Refusal(
-        Code.BAD_MESSAGE
-    )
+    assert Conversation(six).say(step(), GrowLocalTrees(round=1, count=1)) == Refusal(Code.BAD_MESSAGE)
     for parts in ([], [b"\x80\x04pickle"]):
         assert Gate(six.sites["bank-a"]).answer(parts) == Refusal(Code.BAD_MESSAGE)
 
 
 def test_a_suspended_job_keeps_its_key_and_its_used_steps_together(six):
     talk = Conversation(six)
-    talk.say(step(1), COLUMNS, CountRows())
+    talk.say(step(1), CountRows())
     packed = talk.gates["bank-a"].suspend().pack()
     expected = talk.say(step(2), CountRows())
     assert isinstance(expected, Reply)
@@ -210,7 +235,7 @@ def test_the_audit_log_holds_every_reply_and_shows_tampering(tmp_path):
     assert [(e.reply_bytes, e.reply_sha256) for e in entries] == [
         (len(body), hashlib.sha256(body).hexdigest()) for body in sent
     ]
-    assert {entry.reply for entry in entries} == {"offer", "masked sum", "nothing"}
+    assert {entry.reply for entry in entries} == {"offer", "sealed parts", "masked sum", "nothing"}
     assert f"The chain of {len(sent)} entries is whole" in run("client", "audit", site.path)
 
     lines = (site.path / "audit.jsonl").read_text().splitlines(keepends=True)
@@ -227,7 +252,7 @@ def test_nothing_leaves_that_cannot_be_recorded(six):
     talk = Conversation(six)
     (log := six.sites["bank-a"].path / "audit.jsonl").unlink()
     log.mkdir()
-    assert talk.say(step(), COLUMNS, CountRows()) == Refusal(Code.FILE_SYSTEM)
+    assert talk.say(step(), CountRows()) == Refusal(Code.FILE_SYSTEM)
 
 
 def test_a_small_question_cannot_ask_for_endless_cells():
@@ -239,7 +264,7 @@ def test_a_small_question_cannot_ask_for_endless_cells():
 
 def test_a_hessian_too_large_for_a_sum_is_refused(six):
     schema = Schema(features=(Feature(column="amount", view="number"),) * 3000)
-    facts = COLUMNS, UseSchema(agreed=schema, rows=360, frauds=10)
+    facts = [UseSchema(agreed=schema, rows=360, frauds=10)]
     talk = Conversation(six, model="logistic")
     assert talk.say(step(1), *facts, CountBins()).kind == "masked sum"
     assert talk.say(step(2), NewtonTerms(coefficients=np.zeros(3001))) == Refusal(Code.BAD_MESSAGE)

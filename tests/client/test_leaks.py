@@ -68,7 +68,7 @@ def test_no_planted_value_and_no_sites_count_is_in_any_message(tmp_path, model):
 
 def test_the_search_would_notice_missing_masks(tmp_path, monkeypatch):
     monkeypatch.setattr(
-        Masks, "hide", lambda self, vector, cohort, occasion: vector.astype(np.int64).tobytes()
+        Masks, "hide", lambda self, vector, peers, occasion: vector.astype(np.int64).tobytes()
     )
     consortium = Consortium(tmp_path, tables := planted_tables())
     consortium.train(validation=0)

@@ -9,7 +9,7 @@ from fedfraud_client.training.rows import Nodes, Rows
 from fedfraud_common import parallel
 from fedfraud_common.arrays import Bools, Hashes, Ints, Keys
 from fedfraud_common.errors import Code, SiteError
-from fedfraud_common.features import quantile_grid, row_hashes
+from fedfraud_common.features import holdout, quantile_grid, row_hashes
 from fedfraud_common.features.columns import Kind, column_key
 from fedfraud_common.features.schema import DEGREE, Input, Schema
 from fedfraud_common.job import Job
@@ -28,6 +28,7 @@ class LabelledColumns:
                 raise SiteError(Code.MISSING_KEY, f"the data has no column {job.entity!r}")
             wanted[job.entity] = Kind.IDENTITY
         self._job = job
+        self.kinds = kinds
         self.columns = dict(records.read(wanted, job.labelling))
         self.graph = records.graph(str(job.id)) if job.needs_graph else None
         self._entities: Hashes | None = self.columns[job.entity] if job.entity else None
@@ -41,13 +42,11 @@ class LabelledColumns:
         self._sorted: dict[Input, Keys] = {}
         self.training: Bools = self.labels >= 0
         self.validation: Bools = np.zeros(len(self.labels), bool)
-
-    def fingerprint(self) -> str:
-        """The same for the same rows and edges, in whatever order."""
         keys = self.graph.refined(self._keys) if self.graph else self._keys
-        return f"{(keys if self._entities is None else keys ^ self._entities).sum():016x}"
+        self.fingerprint = f"{(keys if self._entities is None else keys ^ self._entities).sum():016x}"
+        """The same for the same rows and edges, in whatever order. It never leaves the site."""
 
-    def split(self, split: SplitRows) -> None:
+    def split(self, split: SplitRows, salt: int) -> None:
         training, validation = self.labels >= 0, np.zeros(len(self.labels), bool)
         if self._job.time:
             when = self.columns[self._job.time].astype(np.float32)  # As they were counted.
@@ -56,15 +55,14 @@ class LabelledColumns:
             if split.train_before is not None:
                 training &= ~(when >= split.train_before)
         if split.share:
-            keys = row_hashes.distinct_keys(self._keys)
-            if self._entities is not None:  # A card's rows stay together, or validation would flatter.
-                keys = np.where(self._entities, row_hashes.mix(self._entities, self._job.seed), keys)
-            validation = training & (row_hashes.uniform(keys) < split.share)
+            names = sorted(self._kinds.keys() - {self._job.label}, key=column_key) or [self._job.label]
+            groups = holdout.group_keys([self.columns[name] for name in names], self._entities)
+            validation = training & holdout.held_out(groups, split.share, salt)
         self.training, self.validation = training & ~validation, validation
         self._sorted.clear()
 
     def count_rows(self) -> Ints:
-        return np.concatenate(
+        return np.stack(
             [np.bincount(self.labels[rows], minlength=2) for rows in (self.training, self.validation)]
         )
 

@@ -13,6 +13,7 @@ from fedfraud_common.features.schema import Schema
 from fedfraud_common.predictors.base import Predictor
 from fedfraud_common.protocol.questions import RowSet
 from fedfraud_common.secagg.masking import digest
+from fedfraud_common.secagg.secret import Secret
 from fedfraud_common.serialization import MalformedError
 
 
@@ -54,6 +55,16 @@ class Nodes:
 
 
 @dataclass(frozen=True)
+class Secrets:
+    own: Secret
+    """Known to this site alone."""
+    shared: Secret
+    """The sites' secret: the same at every site, and unknown to the coordinator."""
+    leads: bool
+    """Whether this is the one site that adds a term which a sum must hold once, such as a pad."""
+
+
+@dataclass(frozen=True)
 class Material:
     """Everything that a site trains from."""
 
@@ -64,6 +75,7 @@ class Material:
     validation: Rows
     nodes: Nodes | None
     seed: int
+    secrets: Secrets
     federation_rows: int
     federation_frauds: int
     log: logging.Logger

@@ -7,9 +7,9 @@ import logging
 
 import numpy as np
 
-from fedfraud_client.site import Preparation, Records
+from fedfraud_client.site import Preparation
 from fedfraud_client.training.prepared_table import LabelledColumns
-from fedfraud_client.training.rows import Material
+from fedfraud_client.training.rows import Material, Secrets
 from fedfraud_client.training.scale_check import warn_of_other_units
 from fedfraud_client.training.trainers import trainer_for
 from fedfraud_client.training.trainers.base import Answer, Trainer
@@ -19,6 +19,7 @@ from fedfraud_common.attribution import column_effects
 from fedfraud_common.features.schema import Feature
 from fedfraud_common.job import AnyJob
 from fedfraud_common.metrics.curves import FINE_CELLS, Curve, count_scores, shown
+from fedfraud_common.protocol.layout import Scope
 from fedfraud_common.protocol.questions import (
     TALLY_BITS,
     CountBins,
@@ -31,7 +32,6 @@ from fedfraud_common.protocol.questions import (
     Question,
     SplitRows,
     SumEffects,
-    UseColumns,
     UseSchema,
 )
 from fedfraud_common.secagg import fixed_point
@@ -39,26 +39,30 @@ from fedfraud_common.serialization import MalformedError
 
 
 class Workspace:
-    def __init__(self, site: str, job: AnyJob, sites: int, records: Records, log: logging.Logger) -> None:
+    def __init__(
+        self,
+        site: str,
+        job: AnyJob,
+        sites: int,
+        table: LabelledColumns,
+        secrets: Secrets,
+        log: logging.Logger,
+    ) -> None:
         self._site = site
         self._job = job
         self._sites = sites
-        self.records = records
         self._log = log
-        self.preparation = Preparation()
-        self.fingerprint = ""
-        """Of the rows as they were read. It never leaves the site."""
-        self._stage: LabelledColumns | Trainer | None = None
+        self.secrets = secrets
+        self.scope = Scope(job, sites)
+        self._salt = secrets.own.derive("split").salt
+        self.preparation = Preparation(kinds=table.kinds, salt=f"{self._salt:x}")
+        self._stage: LabelledColumns | Trainer = table
 
     def learn(self, fact: Fact) -> None:
         match self._stage, fact:
-            case None, UseColumns():
-                self._stage = LabelledColumns(self.records, self._job, fact.kinds)
-                self.fingerprint = self._stage.fingerprint()
-                self.preparation = Preparation(kinds=fact.kinds)
             case LabelledColumns() as columns, SplitRows():
-                columns.split(fact)
-                self.preparation = Preparation(kinds=self.preparation.kinds, split=fact)
+                columns.split(fact, self._salt)
+                self.preparation = self.preparation.model_copy(update={"split": fact})
             case LabelledColumns() as columns, UseSchema():
                 training, validation, nodes = columns.encode(fact.agreed)
                 material = Material(
@@ -69,10 +73,12 @@ class Workspace:
                     validation,
                     nodes,
                     self._job.seed,
+                    self.secrets,
                     fact.rows,
                     fact.frauds,
                     self._log,
                 )
+                self.scope = Scope(self._job, self._sites, fact.agreed)
                 warn_of_other_units(material)
                 self._stage = trainer_for(self._job, material)
             case Trainer() as trainer, _:
@@ -83,19 +89,19 @@ class Workspace:
     def answer(self, question: Question) -> Answer:
         match self._stage, question:
             case LabelledColumns() as columns, CountRows():
-                return columns.count_rows()
+                return {"rows": columns.count_rows()}
             case LabelledColumns() as columns, CountHolders():
-                return columns.count_holders()
+                return {"sites": columns.count_holders()}
             case LabelledColumns() as columns, CountCells():
-                return columns.count_cells(question)
+                return {"rows": columns.count_cells(question)}
             case LabelledColumns() as columns, CountEdges():
-                return columns.count_edges()
+                return {"graph": columns.count_edges()}
             case Trainer() as trainer, CountBins():
-                return _count_bins(trainer.material)
+                return {"rows": _count_bins(trainer.material)}
             case Trainer() as trainer, CountScores():
-                return self._count_scores(trainer, question)
+                return {"rows": self._count_scores(trainer, question)}
             case Trainer() as trainer, SumEffects():
-                return _sum_effects(trainer.material, question)
+                return {"effects": _sum_effects(trainer.material, question)}
             case Trainer() as trainer, _:
                 return trainer.answer(question)
         raise MalformedError(f"{type(question).__name__} is out of turn")
@@ -128,7 +134,7 @@ def _count_bins(material: Material) -> Ints:
         for ordered in (np.sort(values[training.labels == label]) for label in (0, 1)):
             starts = np.searchsorted(ordered, np.append(feature.bin_starts, np.float32(np.nan)))
             by_class.append(np.r_[starts[0] + len(ordered) - starts[-1], np.diff(starts)])  # Gaps sort last.
-        return np.column_stack(by_class).ravel()
+        return np.column_stack(by_class)
 
     features = zip(material.schema.features, training.values, strict=True)
     return np.concatenate(parallel.each(lambda pair: count(*pair), features))

@@ -56,7 +56,7 @@ def _repeats_by_chance(columns: Sequence[Array]) -> bool:
     twins = float(rows)
     for column in columns:
         counts = np.unique(column, return_counts=True)[1]
-        twins *= counts @ (counts - 1) / (rows * (rows - 1))
+        twins *= float(counts @ (counts - 1)) / (rows * (rows - 1))
         if twins < 1:
             return False
     return True

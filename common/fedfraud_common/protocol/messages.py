@@ -1,9 +1,10 @@
-"""The coordinator's requests, and the replies that are not sums. A job takes four:
+"""The coordinator's requests, and the replies that are not sums. A job takes these:
 
-    Open  -> Offer       the job and the roster; the site's columns and a fresh, signed masking key
-    Link  -> nothing     everyone's masking keys
-    Step  -> masked sum  a question, after any facts that the site has yet to hear
-    Close -> nothing     the finished model
+    Open   -> Offer       the job and the roster; the site's columns and a fresh, signed masking key
+    Link   -> Sealed      everyone's masking keys and the agreed columns; the site's part of the sites' secret
+    Unseal -> nothing     the other sites' parts
+    Step   -> masked sum  a question, after any facts that the site has yet to hear
+    Close  -> nothing     the finished model
 
 Two more come between jobs:
 
@@ -42,6 +43,8 @@ class Offer(Record, tag="offer"):
     columns: dict[Name, Kind] = Field(max_length=MAX_COLUMNS)
     has_edges: bool
     key: MaskingKey
+    facts: int = Field(ge=0)
+    """How many of this session's facts the site has heard already."""
 
 
 class Request(Record):
@@ -54,6 +57,8 @@ class Open(Request, tag="open"):
     job_id: JobId
     job: AnyJob
     roster: Roster
+    session: Hex32
+    """While it stays the same, a site keeps its rows and the facts that it has heard."""
     nonce: Hex32
 
 
@@ -64,6 +69,21 @@ def key_statement(epoch: bytes, site: str, public: str) -> bytes:
 
 class Link(Request, tag="link"):
     keys: dict[SiteName, MaskingKey]
+    kinds: dict[str, Kind] = Field(min_length=1, max_length=MAX_COLUMNS)
+    """The columns to read, and as what."""
+
+
+Letters = dict[SiteName, Annotated[str, Field(pattern=r"^[0-9a-f]{96}$")]]
+
+
+class Sealed(Record, tag="sealed"):
+    letters: Letters
+    """By the site that can read each."""
+
+
+class Unseal(Request, tag="unseal"):
+    letters: Letters
+    """By the site that sealed each."""
 
 
 class Step(Request, tag="step"):

@@ -5,18 +5,20 @@ site that was restarted needs only to hear the facts again. Each question's docs
 site puts into the masked sum.
 """
 
+from abc import abstractmethod
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from fedfraud_common.features.columns import Kind
 from fedfraud_common.features.quantile_grid import KEY_BITS
 from fedfraud_common.features.schema import Input, Schema
-from fedfraud_common.job import ValidationShare
-from fedfraud_common.limits import MAX_COLUMNS, MAX_FEATURES, MAX_ROWS, MAX_SUM_LENGTH
-from fedfraud_common.metrics.curves import FINE_CELLS
+from fedfraud_common.job import MAX_ROUNDS, ValidationShare
+from fedfraud_common.limits import MAX_CLASSES, MAX_FEATURES, MAX_ROWS, MAX_SUM_LENGTH
+from fedfraud_common.metrics.curves import COARSE_CELLS, FINE_CELLS
 from fedfraud_common.predictors import AnyPredictor, Averaged
 from fedfraud_common.predictors.trees import LEAF, Trees
+from fedfraud_common.protocol.layout import Layout, Scope, Segment
+from fedfraud_common.secagg.masking import digest
 from fedfraud_common.serialization import DoublesField, FloatsField, IntsField, Record, require
 
 RowSet = Literal["training", "validation"]
@@ -32,17 +34,19 @@ KEY_CELLS = 1024
 
 
 class Fact(Record):
-    pass
+    def meaning(self, packed: bytes) -> bytes:
+        """A digest of what the fact changes. Later masks and noise depend on it."""
+        return digest(packed)
 
 
 class Question(Record):
-    pass
+    @abstractmethod
+    def layout(self, scope: Scope) -> Layout:
+        """What each site adds to the sum."""
 
-
-class UseColumns(Fact, tag="use-columns"):
-    """The columns to read, and as what."""
-
-    kinds: dict[str, Kind] = Field(min_length=1, max_length=MAX_COLUMNS)
+    def most_asked(self, scope: Scope) -> int:
+        """How many different questions of this kind a job can need. A site answers no more."""
+        return MAX_ROUNDS
 
 
 class SplitRows(Fact, tag="split-rows"):
@@ -64,9 +68,15 @@ class UseSchema(Fact, tag="use-schema"):
 class CountRows(Question, tag="count-rows"):
     """Legitimate rows and frauds, in training and then in validation."""
 
+    def layout(self, scope: Scope) -> Layout:
+        return Layout(Segment("rows", (2, 2)))
+
 
 class CountHolders(Question, tag="count-holders"):
     """1 if the site has any training rows, and 1 if it has any validation rows."""
+
+    def layout(self, scope: Scope) -> Layout:
+        return Layout(Segment("sites", (2,)))
 
 
 class CountCells(Question, tag="count-cells"):
@@ -88,9 +98,15 @@ class CountCells(Question, tag="count-cells"):
         require(self.length <= MAX_SUM_LENGTH, "too many cells")
         return self
 
+    def layout(self, scope: Scope) -> Layout:
+        return Layout(Segment("rows", (self.length,)))
+
 
 class CountBins(Question, tag="count-bins"):
     """Legitimate and fraudulent training rows in each bin of each feature."""
+
+    def layout(self, scope: Scope) -> Layout:
+        return Layout(Segment("rows", (int(scope.agreed.widths.sum()), 2)))
 
 
 class CountScores(Question, tag="count-scores"):
@@ -102,6 +118,9 @@ class CountScores(Question, tag="count-scores"):
     one_in: tuple[RowCount, RowCount] = (1, 1)
     """Only a sample of each class is counted: one row in this many."""
 
+    def layout(self, scope: Scope) -> Layout:
+        return Layout(Segment("rows", (2, self.cells)))
+
 
 class SumEffects(Question, tag="sum-effects"):
     """For each column, how much it raises the log-odds, summed over a sample of the frauds."""
@@ -109,6 +128,9 @@ class SumEffects(Question, tag="sum-effects"):
     predictor: AnyPredictor
     rows: RowSet
     share: float = Field(gt=0, le=1)
+
+    def layout(self, scope: Scope) -> Layout:
+        return Layout(Segment("effects", (len(scope.agreed.sources),), TALLY_BITS))
 
 
 class TrainLocally(Question, tag="train-locally"):
@@ -123,6 +145,16 @@ class TrainLocally(Question, tag="train-locally"):
     masked: bool = True
     """If not, the reply is a `LocalUpdate`, if the site allows it."""
 
+    def layout(self, scope: Scope) -> Layout:
+        if not self.masked:
+            return Layout()
+        tallies = 2 * len(self.predictor.kept_shares) if self.predictor.kind == "agnn" else 0
+        return Layout(
+            Segment("weight", (), UPDATE_BITS),
+            Segment("change", self.predictor.parameters.shape, UPDATE_BITS),
+            Segment("tallies", (tallies,), TALLY_BITS),
+        )
+
 
 class LocalUpdate(Record, tag="local-update"):
     change: FloatsField
@@ -130,6 +162,9 @@ class LocalUpdate(Record, tag="local-update"):
 
 class CountClasses(Question, tag="count-classes"):
     """Training nodes of each class."""
+
+    def layout(self, scope: Scope) -> Layout:
+        return Layout(Segment("nodes", (MAX_CLASSES,)))
 
 
 class UseClassWeights(Fact, tag="use-class-weights"):
@@ -139,15 +174,29 @@ class UseClassWeights(Fact, tag="use-class-weights"):
 class CountEdges(Question, tag="count-edges"):
     """Nodes, the edges among them, and edges that were dropped because an end is not one of them."""
 
+    def layout(self, scope: Scope) -> Layout:
+        return Layout(Segment("graph", (3,)))
+
 
 class NewtonTerms(Question, tag="newton-terms"):
     """The logistic loss, its gradient, and the upper triangle of its Hessian."""
 
     coefficients: DoublesField
 
+    def layout(self, scope: Scope) -> Layout:
+        size = len(self.coefficients)
+        return Layout(
+            Segment("loss", (), LOSS_BITS),
+            Segment("gradient", (size,), GRADIENT_BITS),
+            Segment("hessian", (size * (size + 1) // 2,), 2 * HESSIAN_ROOT_BITS),
+        )
+
 
 class CountKeys(Question, tag="count-keys"):
     """Training rows in each of `KEY_CELLS` cells of their content's hash, which shows if rows repeat."""
+
+    def layout(self, scope: Scope) -> Layout:
+        return Layout(Segment("rows", (KEY_CELLS,)))
 
 
 class AddTrees(Fact, tag="add-trees"):
@@ -158,6 +207,9 @@ class AddTrees(Fact, tag="add-trees"):
 
 class CountBoostedScores(Question, tag="count-boosted-scores"):
     """As `CountScores`, on validation rows, for the ensemble so far."""
+
+    def layout(self, scope: Scope) -> Layout:
+        return Layout(Segment("rows", (2, COARSE_CELLS)))
 
 
 class Histograms(Question, tag="histograms"):
@@ -185,12 +237,18 @@ class Histograms(Question, tag="histograms"):
         )
         return self
 
+    def layout(self, scope: Scope) -> Layout:
+        return Layout(Segment("words", (2 * int(scope.agreed.widths[self.columns].sum()),)))
+
 
 class GrowLocalTrees(Question, tag="grow-local-trees"):
     """Not answered by a sum. The reply is `LocalTrees`, if the site allows it."""
 
     round: int = Field(ge=1)
     count: int = Field(ge=1, le=1000)
+
+    def layout(self, scope: Scope) -> Layout:
+        return Layout()
 
 
 class LocalTrees(Record, tag="local-trees"):
@@ -204,9 +262,18 @@ class ErrorProducts(Question, tag="error-products"):
     trees: Trees
     rows: RowSet
 
+    def layout(self, scope: Scope) -> Layout:
+        return Layout(Segment("products", (len(self.trees) * (len(self.trees) + 1) // 2,), 2 * ERROR_BITS))
+
 
 class LeafErrors(Question, tag="leaf-errors"):
     """For each leaf of the first tree: its rows, then each tree's squared error on those rows."""
 
     trees: Trees
     rows: RowSet
+
+    def layout(self, scope: Scope) -> Layout:
+        leaves = int((self.trees.feature[: self.trees.bounds[1]] == LEAF).sum())
+        return Layout(
+            Segment("rows", (leaves,)), Segment("errors", (leaves, len(self.trees)), 2 * ERROR_BITS)
+        )

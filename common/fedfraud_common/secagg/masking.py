@@ -1,15 +1,15 @@
 """Pairwise masks that hide each site's vector and cancel in the cohort's total.
 
-Each pair of sites agrees a key by X25519 and HKDF, and expands it with AES-256 in counter mode. The
-site whose name sorts first adds the stream and the other subtracts it, modulo 2^64. This is the
-pairwise part of "Practical Secure Aggregation for Privacy-Preserving Machine Learning", without its
-recovery from dropouts: a sum that lacks a site stays masked.
+Each pair of sites agrees a key by X25519 and HKDF, derives a key for each step from it, and expands that
+with AES-256 in counter mode. The site whose name sorts first adds the stream and the other subtracts it,
+modulo 2^64. This is the pairwise part of "Practical Secure Aggregation for Privacy-Preserving Machine
+Learning", without its recovery from dropouts: a sum that lacks a site stays masked.
 
 The stream is AES-GCM's encryption of zeros, with the tag thrown away. That is counter mode, by the
 path that OpenSSL runs fastest.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from cryptography.hazmat.primitives import hashes
@@ -18,8 +18,10 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from fedfraud_common.arrays import Ints
+from fedfraud_common.secagg.secret import Secret
 
 WORD = np.dtype("<i8")
+NEIGHBOURS = 30
 _CHUNK_WORDS = 32768  # Small enough to stay in the processor's cache.
 _TAG_BYTES = 16
 _ZEROS = memoryview(bytes(_CHUNK_WORDS * WORD.itemsize))
@@ -34,27 +36,49 @@ def digest(*parts: bytes) -> bytes:
     return state.finalize()
 
 
+def neighbours(name: str, ring: Sequence[str]) -> list[str]:
+    """The sites that `name` shares masks with: all others, or in a large ring the nearest on each side.
+
+    This is the Harary graph of "Secure Single-Server Aggregation with (Poly)Logarithmic Overhead". The
+    order of the ring must be random, and not the coordinator's choice.
+    """
+    place, reach = ring.index(name), NEIGHBOURS // 2
+    return sorted({ring[(place + step) % len(ring)] for step in range(-reach, reach + 1)} - {name})
+
+
 class Masks:
-    """One site's streams for one key epoch."""
+    """One site's pairwise keys for one key epoch."""
 
     def __init__(self, name: str, key: X25519PrivateKey, peers: Mapping[str, bytes], epoch: bytes) -> None:
         self._name = name
-        self._ciphers: dict[str, AESGCM] = {}
+        self._pairs: dict[str, Secret] = {}
         for peer, public in peers.items():
-            secret = key.exchange(X25519PublicKey.from_public_bytes(public))
-            pair = digest(b"fedfraud mask", *(site.encode() for site in sorted((name, peer))))
-            pair_key = HKDF(hashes.SHA256(), length=32, salt=epoch, info=pair).derive(secret)
-            self._ciphers[peer] = AESGCM(pair_key)
+            shared = key.exchange(X25519PublicKey.from_public_bytes(public))
+            pair = digest(b"fedfraud pair", *(site.encode() for site in sorted((name, peer))))
+            self._pairs[peer] = Secret(HKDF(hashes.SHA256(), length=32, salt=epoch, info=pair).derive(shared))
 
-    def hide(self, vector: Ints, cohort: Iterable[str], occasion: bytes) -> bytes:
-        """Mask `vector`. `occasion` is a digest that the cohort shares, and must never be used again."""
-        masked, buffer = vector.astype(WORD).ravel(), memoryview(bytearray(len(_ZEROS) + _TAG_BYTES))
-        peers = [(self._ciphers[peer], self._name < peer) for peer in cohort if peer != self._name]
-        for start in range(0, len(masked), _CHUNK_WORDS):
-            piece, nonce = masked[start : start + _CHUNK_WORDS], digest(occasion, start.to_bytes(8))[:12]
+    def hide(self, words: Ints, peers: Iterable[str], occasion: bytes) -> bytes:
+        """Mask `words`, in place. The peers must know the same `occasion`, and never use it again."""
+        buffer = np.empty(min(words.nbytes, len(_ZEROS)) + _TAG_BYTES, np.uint8).data
+        ciphers = [
+            (AESGCM(self._pairs[peer].derive("mask", occasion).key), self._name < peer) for peer in peers
+        ]
+        for start in range(0, len(words), _CHUNK_WORDS):
+            piece, nonce = words[start : start + _CHUNK_WORDS], start.to_bytes(12)
             zeros, sealed = _ZEROS[: piece.nbytes], buffer[: piece.nbytes + _TAG_BYTES]
             stream = np.frombuffer(sealed, WORD, len(piece))
-            for cipher, adds in peers:
+            for cipher, adds in ciphers:
                 cipher.encrypt_into(nonce, zeros, None, sealed)
                 (np.add if adds else np.subtract)(piece, stream, out=piece)
-        return masked.tobytes()
+        return words.astype(WORD, copy=False).tobytes()
+
+    def seal(self, peer: str, message: bytes) -> bytes:
+        """Encrypt for one peer. Each direction of a pair has its own key, for one message."""
+        return self._letters(peer, self._name).encrypt(bytes(12), message, None)
+
+    def unseal(self, peer: str, sealed: bytes) -> bytes:
+        """Raises `InvalidTag` unless the peer sealed this for this site, in this epoch."""
+        return self._letters(peer, peer).decrypt(bytes(12), sealed, None)
+
+    def _letters(self, peer: str, sender: str) -> AESGCM:
+        return AESGCM(self._pairs[peer].derive("letter", sender.encode()).key)

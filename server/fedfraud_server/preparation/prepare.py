@@ -18,7 +18,6 @@ from fedfraud_common.protocol.questions import (
     CountHolders,
     CountRows,
     SplitRows,
-    UseColumns,
     UseSchema,
 )
 from fedfraud_server.preparation.column_agreement import agree_columns, inputs_of, telling_columns
@@ -52,7 +51,7 @@ def prepare(
 ) -> tuple[Schema, Totals, tuple[Shares, ...]]:
     """The schema, the row counts, and each feature's rounded shares for telling drift."""
     kinds = _columns(federation, job, progress)
-    federation.tell(UseColumns(kinds=kinds))
+    federation.use_columns(kinds)
     totals = _split(federation, job, kinds, progress)
     if totals.rows > MAX_ROWS:
         raise FedfraudError(f"the sites hold {totals.rows:,} training rows; the limit is {MAX_ROWS:,}")
@@ -61,7 +60,7 @@ def prepare(
         raise FedfraudError(f"no site has a {lacking} to train on; check the job's `label` and `positive`")
 
     if job.needs_graph:
-        nodes, edges, outside = federation.sum(CountEdges(), 3).tolist()
+        nodes, edges, outside = federation.sum(CountEdges())["graph"].tolist()
         progress.note(
             f"The sites hold {nodes:,} nodes and {edges:,} edges; {outside:,} more lead outside their site"
         )
@@ -79,7 +78,7 @@ def prepare(
         f"Training on {totals.rows:,} rows with {totals.frauds:,} frauds, and {len(features)} features"
     )
     ends = schema.widths.cumsum()
-    bins = np.split(federation.sum(CountBins(), 2 * int(ends[-1])).reshape(-1, 2), ends[:-1])
+    bins = np.split(federation.sum(CountBins())["rows"], ends[:-1])
     _warn_of_giveaways(schema, bins, progress)
     return schema, totals, tuple(Shares.of_counts(counts.sum(axis=1), first_apart=True) for counts in bins)
 
@@ -109,7 +108,7 @@ def _split(federation: Federation, job: Job, kinds: dict[str, Kind], progress: P
 
     def count(split: SplitRows) -> Totals:
         federation.tell(split)
-        return Totals(*federation.sum(CountRows(), 4).tolist())
+        return Totals(*federation.sum(CountRows())["rows"].ravel().tolist())
 
     if job.validation:
         totals = count(split)
@@ -124,7 +123,7 @@ def _split(federation: Federation, job: Job, kinds: dict[str, Kind], progress: P
 def _enough_sites_hold(federation: Federation, split: SplitRows) -> bool:
     """Asked before any row is counted, or the metrics of a lone site with late rows would be known."""
     federation.tell(split)
-    return bool(federation.sum(CountHolders(), 2).min() >= min(MIN_COHORT, len(federation.roster.keys)))
+    return bool(federation.sum(CountHolders())["sites"].min() >= min(MIN_COHORT, len(federation.roster.keys)))
 
 
 def _periods(federation: Federation, job: Job, column: str, kind: Kind) -> tuple[SplitRows, SplitRows]:

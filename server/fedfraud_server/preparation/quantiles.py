@@ -80,7 +80,7 @@ def take_census(
                 bits=bits,
                 finer=finer,
             )
-            total = federation.sum(question, question.length)
+            total = federation.sum(question)["rows"]
             for index in batch:
                 starts = quantile_grid.subcells(fresh[index], bits, finer).ravel()
                 counts, total = np.split(total, [len(starts)])

@@ -86,7 +86,7 @@ class Run:
     ) -> Ints:
         """Counts of a sample are scaled up to stand for all rows."""
         question = CountScores(predictor=predictor, rows=rows, cells=cells, one_in=one_in)
-        counts: Ints = self.federation.sum(question, 2 * cells).reshape(2, cells) * np.array(one_in)[:, None]
+        counts: Ints = self.federation.sum(question)["rows"] * np.array(one_in)[:, None]
         return counts
 
     def validate(self, predictor: AnyPredictor) -> Curve | None:

@@ -5,19 +5,21 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
 from flwr.serverapp import Grid
 
-from fedfraud_common.arrays import Ints
 from fedfraud_common.errors import Code, FedfraudError
+from fedfraud_common.features.columns import Kind
 from fedfraud_common.job import AnyJob
-from fedfraud_common.limits import MAX_MESSAGE_BYTES, MAX_SUM_LENGTH
+from fedfraud_common.limits import MAX_MESSAGE_BYTES
 from fedfraud_common.model import Model
 from fedfraud_common.protocol import flower
-from fedfraud_common.protocol.messages import Close, Link, Offer, Open, Step
-from fedfraud_common.protocol.questions import Fact, Question
+from fedfraud_common.protocol.layout import Scope, Sums
+from fedfraud_common.protocol.messages import Close, Link, Offer, Open, Sealed, Step, Unseal
+from fedfraud_common.protocol.questions import Fact, Question, UseSchema
 from fedfraud_common.secagg.masking import WORD
 from fedfraud_common.secagg.roster import Roster
 from fedfraud_server.runtime.outcome import Traffic
@@ -53,12 +55,16 @@ class Federation:
         self.roster = roster
         self.nodes = nodes or {name: flower.node_id(name) for name in roster.names}
         self.names = {node: name for name, node in self.nodes.items()}
-        self._job_id = job_id
+        session = secrets.token_hex(32)
+        self._opening = Open(job_id=job_id, job=job, roster=roster, session=session, nonce=session)
+        self.scope = Scope(job, len(roster.keys))
         self._job = job
         self._progress = progress
         self._facts: list[bytes] = []
         self._heard: dict[str, int] = {}
         self._offers: dict[str, Offer] | None = None
+        self._kinds: dict[str, Kind] | None = None
+        self._linked = False
         self._step = 0
         self._trips = self._sent = self._received = 0
 
@@ -70,23 +76,27 @@ class Federation:
         """What each site says that it has."""
         return self._persist(lambda: self._offers or {})
 
+    def use_columns(self, kinds: dict[str, Kind]) -> None:
+        """Name the columns that the sites are to read, before any fact or question."""
+        self._kinds = kinds
+
     def tell(self, fact: Fact) -> None:
         """The fact costs no round trip: each site hears it with its next question."""
         self._facts.append(fact.pack())
+        if isinstance(fact, UseSchema):
+            self.scope = replace(self.scope, schema=fact.agreed)
 
-    def sum(self, question: Question, length: int, cohort: Sequence[str] | None = None) -> Ints:
-        """The total of the cohort's vectors. The cohort is everyone unless given."""
-        if length > MAX_SUM_LENGTH:
-            raise FedfraudError(f"the job needs a sum of {length:,} numbers; the limit is {MAX_SUM_LENGTH:,}")
-        packed = question.pack()
+    def sum(self, question: Question, cohort: Sequence[str] | None = None) -> Sums:
+        """The total of each segment of the question's layout. The cohort is everyone unless given."""
+        layout, packed = question.layout(self.scope), question.pack()
 
-        def add_up() -> Ints:
-            total = np.zeros(length, np.int64)
+        def add_up() -> Sums:
+            total = np.zeros(layout.size, np.int64)
             for name, body in self._ask(packed, cohort):
-                if len(body) != length * WORD.itemsize:
+                if len(body) != total.nbytes:
                     raise RefusedError({name: "sent a sum of the wrong length"})
                 total += np.frombuffer(body, WORD)
-            return total
+            return layout.decode(total, len(cohort or self.nodes))
 
         return self._persist(add_up)
 
@@ -121,6 +131,8 @@ class Federation:
             try:
                 if self._offers is None:
                     self._open()
+                if self._offers and self._kinds and not self._linked:
+                    self._link(self._offers, self._kinds)
                 return attempt()
             except _LostError as lost:
                 self._offers = None
@@ -144,13 +156,23 @@ class Federation:
             if absent != announced:
                 self._progress.note(f"Waiting for {', '.join(announced := absent)}")
             time.sleep(_POLL_SECONDS)
-        opening = Open(job_id=self._job_id, job=self._job, roster=self.roster, nonce=secrets.token_hex(32))
+        opening = self._opening.model_copy(update={"nonce": secrets.token_hex(32)})
         replies = self._exchange(dict.fromkeys(self.nodes, (opening.pack(),)), self._job.deadline)
-        offers = {name: unpack_reply(Offer, name, body) for name, body in sorted(replies)}
-        link = Link(keys={name: offer.key for name, offer in offers.items()})
-        list(self._exchange(dict.fromkeys(self.nodes, (link.pack(),)), self._job.deadline))
-        self._heard = dict.fromkeys(self.nodes, 0)
-        self._offers = offers
+        self._offers = {name: unpack_reply(Offer, name, body) for name, body in sorted(replies)}
+        self._heard = {name: offer.facts for name, offer in self._offers.items()}
+        self._linked = False
+
+    def _link(self, offers: Mapping[str, Offer], kinds: dict[str, Kind]) -> None:
+        """Pass the masking keys round, and then the sealed parts of the sites' secret."""
+        link = Link(keys={name: offer.key for name, offer in offers.items()}, kinds=kinds)
+        replies = self._exchange(dict.fromkeys(self.nodes, (link.pack(),)), self._job.deadline)
+        sent = {name: unpack_reply(Sealed, name, body).letters for name, body in replies}
+        requests = {
+            name: [Unseal(letters={peer: sent[peer][name] for peer in sent if name in sent[peer]}).pack()]
+            for name in self.nodes
+        }
+        list(self._exchange(requests, self._job.deadline))
+        self._linked = True
 
     def _ask(self, question: bytes, cohort: Sequence[str] | None) -> Iterator[tuple[str, bytes]]:
         self._step += 1

@@ -7,7 +7,6 @@ import numpy as np
 
 from fedfraud_common.arrays import Doubles, Ints
 from fedfraud_common.job import AgnnJob
-from fedfraud_common.limits import MAX_CLASSES
 from fedfraud_common.predictors import Averaged
 from fedfraud_common.predictors.agnn import Agnn
 from fedfraud_common.predictors.layers import initial_parameters
@@ -40,7 +39,7 @@ def bandit_share(similarities: Doubles, start: float, step: float) -> float:
 
 
 def train(job: AgnnJob, run: Run) -> Trained:
-    counts = run.federation.sum(CountClasses(), MAX_CLASSES)
+    counts = run.federation.sum(CountClasses())["nodes"]
     classes = job.labelling.names or tuple(map(str, range(np.flatnonzero(counts)[-1] + 1)))
     run.federation.tell(UseClassWeights(weights=class_weights(counts, job.beta)))
     shape = Agnn(

@@ -11,8 +11,7 @@ from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import AveragingJob
 from fedfraud_common.metrics.curves import skill
 from fedfraud_common.predictors import Averaged
-from fedfraud_common.protocol.questions import TALLY_BITS, UPDATE_BITS, LocalUpdate, TrainLocally
-from fedfraud_common.secagg import fixed_point
+from fedfraud_common.protocol.questions import LocalUpdate, TrainLocally
 from fedfraud_common.serialization import DoublesField
 from fedfraud_server.runtime.outcome import Round
 from fedfraud_server.runtime.run import Run, State, Trained
@@ -121,9 +120,8 @@ class _Averaging:
                 raise RefusedError(dict.fromkeys(wrong, "sent an update of the wrong shape"))
             changes = [update.change.astype(np.float64) for update in updates.values()]
             return changes, np.zeros(state.tallies.shape[1])
-        total = federation.sum(question, 1 + size + state.tallies.shape[1], cohort)
-        weight, change = np.split(fixed_point.restore(total[: 1 + size], UPDATE_BITS), [1])
-        return [change / (weight[0] or 1)], fixed_point.restore(total[1 + size :], TALLY_BITS)
+        total = federation.sum(question, cohort)
+        return [total["change"] / (total["weight"] or 1)], total["tallies"]
 
 
 def train_by_averaging(

@@ -6,7 +6,7 @@ its own rows and columns. That divides the round trips by as many.
 
 from fedfraud_common.job import BoostJob
 from fedfraud_common.metrics.calibration import Calibration
-from fedfraud_common.metrics.curves import COARSE_CELLS, Curve, log_loss
+from fedfraud_common.metrics.curves import Curve, log_loss
 from fedfraud_common.predictors.trees import Trees
 from fedfraud_common.protocol.histograms import base_margin
 from fedfraud_common.protocol.questions import AddTrees, CountBoostedScores
@@ -51,7 +51,7 @@ def train(job: BoostJob, run: Run) -> Trained:
 def _validate(run: Run, trees: int) -> Round:
     if not run.totals.validates:
         return Round(number=trees)
-    counts = run.federation.sum(CountBoostedScores(), 2 * COARSE_CELLS).reshape(2, -1)
+    counts = run.federation.sum(CountBoostedScores())["rows"]
     # The model will be calibrated, so mere overconfidence is no reason to stop.
     line = Calibration.fit(counts)
     return Round.of(trees, Curve.of_counts(counts), log_loss(counts, line.slope, line.intercept))

@@ -32,7 +32,7 @@ class ForestMerge(MergeStrategy):
         upper = np.triu_indices(len(pool))
         products = np.zeros((len(pool), len(pool)))
         question = ErrorProducts(trees=pool, rows=self.run.judging_rows)
-        products[upper] = products[upper[::-1]] = self.run.federation.sum(question, len(upper[0]))
+        products[upper] = products[upper[::-1]] = self.run.federation.sum(question)["products"]
         return pool.take(choose_trees(products, self._job.trees))
 
 

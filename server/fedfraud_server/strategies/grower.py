@@ -16,7 +16,7 @@ from fedfraud_common.job import BoostJob, GrownJob
 from fedfraud_common.limits import MAX_NODES
 from fedfraud_common.predictors.trees import LEAF, MASK_BYTES, Trees, rounded_probability
 from fedfraud_common.protocol import histograms
-from fedfraud_common.protocol.questions import KEY_CELLS, CountKeys, Histograms
+from fedfraud_common.protocol.questions import CountKeys, Histograms
 from fedfraud_server.runtime.run import Run
 from fedfraud_server.strategies.split_kernel import Rules, Splits, best_splits
 
@@ -110,7 +110,7 @@ class Grower:
 
         The variance of the counts over their mean is about how many copies a typical row has.
         """
-        counts = self._federation.sum(CountKeys(), KEY_CELLS)
+        counts = self._federation.sum(CountKeys())["rows"]
         return bool(counts.var() <= _MOST_REPEATS * counts.mean())
 
     def grow(self, first_number: int, count: int) -> Trees:
@@ -164,7 +164,7 @@ class Grower:
             columns=columns,
         )
         starts = histograms.offsets(self._widths, columns)
-        words = self._federation.sum(question, int(starts[-1]))
+        words = self._federation.sum(question)["words"]
         if level.parents:
             words = np.concatenate([words, np.concatenate(level.parents[batch]) - words])
             nodes = np.concatenate([nodes, level.siblings[batch]])

@@ -6,8 +6,7 @@ from fedfraud_common.arrays import Doubles
 from fedfraud_common.job import LogisticJob
 from fedfraud_common.predictors.logistic import Logistic, coefficient_count
 from fedfraud_common.protocol.histograms import base_margin
-from fedfraud_common.protocol.questions import GRADIENT_BITS, HESSIAN_ROOT_BITS, LOSS_BITS, NewtonTerms
-from fedfraud_common.secagg import fixed_point
+from fedfraud_common.protocol.questions import NewtonTerms
 from fedfraud_common.serialization import DoublesField
 from fedfraud_server.runtime.outcome import Round
 from fedfraud_server.runtime.run import Run, State, Trained
@@ -54,14 +53,15 @@ def train(job: LogisticJob, run: Run) -> Trained:
 
 def _penalised_terms(run: Run, coefficients: Doubles, l2: float) -> tuple[float, Doubles, Doubles]:
     """The loss, gradient and Hessian, with a penalty of l2/2 × each squared coefficient but the intercept."""
-    upper = np.triu_indices(len(coefficients) + 1)
-    terms = np.zeros((len(coefficients) + 1,) * 2, np.int64)
-    terms[upper] = terms[upper[::-1]] = run.federation.sum(
-        NewtonTerms(coefficients=coefficients), len(upper[0])
+    terms, upper = (
+        run.federation.sum(NewtonTerms(coefficients=coefficients)),
+        np.triu_indices(len(coefficients)),
     )
+    hessian = np.zeros((len(coefficients),) * 2)
+    hessian[upper] = hessian[upper[::-1]] = terms["hessian"]
     penalty = np.r_[np.full(len(coefficients) - 1, l2), 0]
     return (
-        float(fixed_point.restore(terms[0, 0], LOSS_BITS) + penalty @ coefficients**2 / 2),
-        fixed_point.restore(terms[0, 1:], GRADIENT_BITS) + penalty * coefficients,
-        fixed_point.restore(terms[1:, 1:], 2 * HESSIAN_ROOT_BITS) + np.diag(penalty + 1e-9),
+        float(terms["loss"] + penalty @ coefficients**2 / 2),
+        terms["gradient"] + penalty * coefficients,
+        hessian + np.diag(penalty + 1e-9),
     )

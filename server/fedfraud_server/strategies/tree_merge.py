@@ -26,7 +26,7 @@ from fedfraud_common.predictors.tree_nodes import (
     split_or_leaf,
 )
 from fedfraud_common.predictors.trees import LEAF, Trees
-from fedfraud_common.protocol.questions import ERROR_BITS, LeafErrors
+from fedfraud_common.protocol.questions import LeafErrors
 from fedfraud_server.runtime.run import Run, Trained
 from fedfraud_server.strategies.merging import MergeStrategy, train_by_merging
 
@@ -86,8 +86,8 @@ class TreeMerge(MergeStrategy):
     def _graft_by_error(self, trees: Trees, donors: Sequence[Node]) -> Node:
         leaves = np.flatnonzero(trees.feature[: trees.bounds[1]] == LEAF).tolist()
         question = LeafErrors(trees=trees, rows=self.run.judging_rows)
-        totals = self.run.federation.sum(question, len(leaves) * (len(trees) + 1)).reshape(len(leaves), -1)
-        by_leaf = dict(zip(leaves, totals / np.r_[1, [4.0**ERROR_BITS] * len(trees)], strict=True))
+        totals = self.run.federation.sum(question)
+        by_leaf = dict(zip(leaves, np.column_stack([totals["rows"], totals["errors"]]), strict=True))
 
         def best(node: int, region: Region, depth: int) -> tuple[Node, Doubles]:
             """The best subtree here, with this node's rows, that subtree's error and each donor's."""

@@ -1,13 +1,15 @@
 import numpy as np
 import pytest
+from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
-from fedfraud_common.errors import Code, SiteError
 from fedfraud_common.secagg import fixed_point, identity
-from fedfraud_common.secagg.masking import WORD, Masks, digest
+from fedfraud_common.secagg.masking import NEIGHBOURS, WORD, Masks, digest, neighbours
 from fedfraud_common.secagg.roster import Roster
+from fedfraud_common.secagg.secret import Secret
 
 
 def make_masks(count):
@@ -20,7 +22,9 @@ def make_masks(count):
 
 
 def hidden(masks, name, vector, occasion=b"step", cohort=None):
-    return np.frombuffer(masks[name].hide(vector, cohort or list(masks), digest(occasion)), WORD)
+    return np.frombuffer(
+        masks[name].hide(vector.copy(), neighbours(name, cohort or list(masks)), digest(occasion)), WORD
+    )
 
 
 @given(st.integers(2, 6), st.sampled_from([1, 7, 32768, 70_001]), st.integers(0, 2**32))
@@ -57,16 +61,49 @@ def test_groups_are_disjoint_and_large_enough(sites, size):
     assert sites == 1 or not roster.is_union_of_groups(groups[0][1:], size)
 
 
-@pytest.mark.parametrize("value", [2.0**30, -(2.0**30), np.inf, np.nan])
-def test_a_value_that_could_overflow_a_sum_is_refused_with_the_cause(value):
-    with pytest.raises(SiteError, match="does not fit a fixed-point sum") as caught:
-        fixed_point.quantise(np.array([1.0, value]), 32, terms=3)
-    assert caught.value.code is Code.OUT_OF_RANGE
+@pytest.mark.parametrize(
+    ("value", "kept"), [(2.0**30, 2**60), (-(2.0**30), -(2**60)), (np.inf, 2**60), (np.nan, 0)]
+)
+def test_a_value_that_could_overflow_a_sum_is_clipped(value, kept):
+    assert fixed_point.quantise(np.array([1.0, value]), 32, terms=4).tolist() == [2**32, kept]
+
+
+def test_in_a_large_ring_each_site_has_thirty_neighbours_and_masks_still_cancel():
+    masks = make_masks(40)
+    assert {len(neighbours(name, list(masks))) for name in masks} == {NEIGHBOURS}
+    assert len(neighbours("site-0", list(masks)[:31])) == 30
+    assert sum(hidden(masks, name, np.array([1, -2])) for name in masks).tolist() == [40, -80]
+
+
+def test_occasions_that_differ_only_in_their_last_bit_share_no_mask():
+    masks = make_masks(2)
+    first, second = (
+        masks["site-0"].hide(np.zeros(9, np.int64), ["site-1"], bytes(31) + end) for end in (b"0", b"1")
+    )
+    assert not set(np.frombuffer(first, WORD)) & set(np.frombuffer(second, WORD))
+
+
+def test_only_its_addressee_can_read_a_sealed_letter_and_not_as_its_own():
+    masks = make_masks(3)
+    sealed = masks["site-0"].seal("site-1", b"secret")
+    assert b"secret" not in sealed and masks["site-1"].unseal("site-0", sealed) == b"secret"
+    for reader, claimed_sender in (("site-2", "site-0"), ("site-0", "site-1")):
+        with pytest.raises(InvalidTag):
+            masks[reader].unseal(claimed_sender, sealed)
+
+
+def test_a_secrets_noise_is_gaussian_and_follows_from_its_purpose():
+    secret = Secret(bytes(32))
+    noise = secret.derive("one").normal(100_001, 3)
+    assert stats.kstest(noise, stats.norm(scale=3).cdf).pvalue > 0.01
+    assert (noise == secret.derive("one").normal(100_001, 3)).all()
+    assert abs(np.corrcoef(noise, secret.derive("two").normal(100_001, 3))[0, 1]) < 0.02
+    assert (secret.words_at(np.arange(9))[[7, 2]] == secret.words_at(np.array([7, 2]))).all()
 
 
 def test_fixed_point_keeps_values():
     values = np.array([-1234.5, 0, 2**-20])
-    assert (fixed_point.restore(fixed_point.quantise(values, 32, terms=500), 32) == values).all()
+    assert (fixed_point.quantise(values, 32, terms=500) / 2**32 == values).all()
 
 
 def test_a_signature_holds_for_its_own_key_and_statement_only():

@@ -69,7 +69,7 @@ class AgnnTrainer(AveragingTrainer):
 
     def answer(self, question: Question) -> Answer:
         if isinstance(question, CountClasses):
-            return np.bincount(self._classes, minlength=MAX_CLASSES)
+            return {"nodes": np.bincount(self._classes, minlength=MAX_CLASSES)}
         return super().answer(question)
 
     def margins(self, predictor: Predictor, rows: RowSet, chosen: Ints | None = None) -> Doubles:

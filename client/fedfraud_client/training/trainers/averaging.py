@@ -67,10 +67,14 @@ class AveragingTrainer(Trainer, ABC):
             return LocalUpdate(change=change.astype(np.float32))
         alpha = self._alpha(question.predictor.model_copy(update={"parameters": result.parameters}), question)
         share = alpha * len(material.training) / material.federation_rows
-        update = fixed_point.quantise(share * np.r_[1.0, change], UPDATE_BITS, terms=material.sites)
-        return np.append(
-            update, fixed_point.quantise(_finite(result.tallies, question), TALLY_BITS, terms=material.sites)
-        )
+        return {
+            name: fixed_point.quantise(np.asarray(values), bits, terms=material.sites)
+            for name, values, bits in (
+                ("weight", share, UPDATE_BITS),
+                ("change", share * change.astype(np.float64), UPDATE_BITS),
+                ("tallies", _finite(result.tallies, question), TALLY_BITS),
+            )
+        }
 
     def _alpha(self, trained: Predictor, question: TrainLocally) -> float:
         if question.neutral_skill is None:

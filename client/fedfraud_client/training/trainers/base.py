@@ -3,10 +3,11 @@
 from fedfraud_client.training.rows import Material
 from fedfraud_common.arrays import Doubles, Ints
 from fedfraud_common.predictors.base import Predictor
+from fedfraud_common.protocol.layout import Terms
 from fedfraud_common.protocol.questions import Fact, LocalTrees, LocalUpdate, Question, RowSet
 from fedfraud_common.serialization import MalformedError
 
-Answer = Ints | LocalTrees | LocalUpdate
+Answer = Terms | LocalTrees | LocalUpdate
 
 
 class Trainer:

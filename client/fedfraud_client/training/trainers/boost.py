@@ -42,7 +42,9 @@ class BoostTrainer(GrownTrainer):
 
     def answer(self, question: Question) -> Answer:
         if isinstance(question, CountBoostedScores):
-            return count_scores(self._validation_margins, self.material.validation.labels, COARSE_CELLS)
+            return {
+                "rows": count_scores(self._validation_margins, self.material.validation.labels, COARSE_CELLS)
+            }
         return super().answer(question)
 
     def margins(self, predictor: Predictor, rows: RowSet, chosen: Ints | None = None) -> Doubles:

@@ -38,10 +38,16 @@ class GrownTrainer(Trainer, ABC):
 
     def answer(self, question: Question) -> Answer:
         if isinstance(question, CountKeys):
-            return np.bincount(
-                (self.material.training.keys % KEY_CELLS).astype(np.int64), minlength=KEY_CELLS
-            )
-        return self._histograms(question) if isinstance(question, Histograms) else super().answer(question)
+            return {
+                "rows": np.bincount(
+                    (self.material.training.keys % KEY_CELLS).astype(np.int64), minlength=KEY_CELLS
+                )
+            }
+        return (
+            {"words": self._histograms(question)}
+            if isinstance(question, Histograms)
+            else super().answer(question)
+        )
 
     def _histograms(self, question: Histograms) -> Ints:
         widths, columns = self.material.schema.widths, question.columns

@@ -10,7 +10,6 @@ from fedfraud_client.training.trainers.base import Answer, Trainer
 from fedfraud_common import parallel
 from fedfraud_common.arrays import Array, Bytes, Doubles, Floats, Ints
 from fedfraud_common.job import MergeJob
-from fedfraud_common.limits import MAX_SUM_LENGTH
 from fedfraud_common.predictors.tree_nodes import Leaf, Node, bit_set, flattened, split_or_leaf
 from fedfraud_common.predictors.trees import LEAF, Trees, rounded_probability
 from fedfraud_common.protocol.questions import (
@@ -21,7 +20,6 @@ from fedfraud_common.protocol.questions import (
     LocalTrees,
     Question,
 )
-from fedfraud_common.serialization import MalformedError
 
 _LEGITIMATE_ROWS = 10_000
 _LEGITIMATE_PER_FRAUD = 10
@@ -59,7 +57,9 @@ class LocalTreeTrainer(Trainer):
         total = terms(question.trees, next(pieces))
         for piece in pieces:
             total += terms(question.trees, piece)
-        return total
+        if isinstance(question, ErrorProducts):
+            return {"products": total}
+        return {"rows": total[:, 0], "errors": total[:, 1:]}
 
     def _grow(self, question: GrowLocalTrees) -> LocalTrees:
         job, random = self._job, self.material.random(question.round)
@@ -116,16 +116,12 @@ class LocalTreeTrainer(Trainer):
         return errors
 
     def _error_products(self, trees: Trees, rows: Rows) -> Ints:
-        if len(trees) ** 2 > MAX_SUM_LENGTH:
-            raise MalformedError("too many trees to compare")
         errors = self._errors(trees, self.material.schema.bins(rows.values), rows.labels)
         products: Ints = (errors @ errors.T)[np.triu_indices(len(trees))].astype(np.int64)
         return products
 
     def _leaf_errors(self, trees: Trees, rows: Rows) -> Ints:
         leaves = np.flatnonzero(trees.feature[: trees.bounds[1]] == LEAF)
-        if len(leaves) * (len(trees) + 1) > MAX_SUM_LENGTH:
-            raise MalformedError("too many leaves to compare")
         bins = self.material.schema.bins(rows.values)
         places = np.searchsorted(leaves, trees.find_leaves(0, bins))
         squares = self._errors(trees, bins, rows.labels) ** 2

@@ -11,7 +11,6 @@ from fedfraud_client.training.trainers.base import Answer
 from fedfraud_common import blas, parallel
 from fedfraud_common.arrays import Array, Doubles, Floats, Ints
 from fedfraud_common.job import LogisticJob
-from fedfraud_common.limits import MAX_SUM_LENGTH
 from fedfraud_common.metrics.curves import sigmoid
 from fedfraud_common.predictors.logistic import Logistic
 from fedfraud_common.protocol.questions import (
@@ -23,7 +22,6 @@ from fedfraud_common.protocol.questions import (
     TrainLocally,
 )
 from fedfraud_common.secagg import fixed_point
-from fedfraud_common.serialization import MalformedError
 
 _CHUNK_ROWS = 4096
 
@@ -61,8 +59,6 @@ class LogisticTrainer(AveragingTrainer):
             return super().answer(question)
         model, size = Logistic(parameters=question.coefficients), len(question.coefficients)
         self.material.require_fit(model)
-        if (size + 1) * (size + 2) // 2 > MAX_SUM_LENGTH:
-            raise MalformedError("too many coefficients for one sum")
 
         def add_up(first: int) -> Ints:
             total = np.zeros((size + 1, size + 1), np.int64)
@@ -73,7 +69,11 @@ class LogisticTrainer(AveragingTrainer):
         total: Ints = np.sum(
             parallel.each(add_up, range(min(parallel.CORES, len(self._chunks) or 1))), axis=0
         )
-        return total[np.triu_indices(size + 1)]
+        return {
+            "loss": total[0, 0],
+            "gradient": total[0, 1:],
+            "hessian": total[1:, 1:][np.triu_indices(size)],
+        }
 
     def _add_terms(self, total: Ints, model: Logistic, dense: Floats, labels: Array) -> None:
         """The first row of `total` takes the loss and the gradient, and the rest the Hessian.

@@ -1,0 +1,108 @@
+"""What the gate holds while a job is open: the site's rows, its secrets, and what it has heard so far.
+
+It outlives a key epoch, so one site's reconnect costs the others new keys and nothing else.
+"""
+
+from collections import defaultdict
+
+from fedfraud_client.dry_run import listed_kinds
+from fedfraud_client.key_epoch import Epoch
+from fedfraud_client.policy import Policy
+from fedfraud_client.site import Site
+from fedfraud_client.training.prepared_table import LabelledColumns
+from fedfraud_client.training.rows import Secrets
+from fedfraud_client.training.workspace import Workspace
+from fedfraud_common.arrays import Ints
+from fedfraud_common.errors import Code, SiteError
+from fedfraud_common.protocol.layout import Layout, Terms
+from fedfraud_common.protocol.messages import Link, Open, Unseal
+from fedfraud_common.protocol.questions import Fact, Question
+from fedfraud_common.secagg.masking import digest
+from fedfraud_common.secagg.secret import Secret
+from fedfraud_common.serialization import MalformedError
+
+
+class OpenJob:
+    def __init__(self, site: Site, opening: Open, policy: Policy, epoch: Epoch) -> None:
+        self._site = site
+        self.opening = opening
+        self.policy = policy
+        self.epoch = epoch
+        self.records = site.records()
+        self.columns = listed_kinds(policy, self.records)
+        self.facts: list[bytes] = []
+        """As they came."""
+        self.history = b""
+        """A running digest of the columns and the facts."""
+        self.asked: defaultdict[str, set[str]] = defaultdict(set)
+        """The digests of the different questions that were asked, by tag."""
+        self._read: tuple[LabelledColumns, Secret] | None = None
+        self._workspace: Workspace | None = None
+
+    def is_continued_by(self, opening: Open) -> bool:
+        """Whether `opening` only asks for new keys."""
+        return opening.model_copy(update={"nonce": self.opening.nonce}) == self.opening
+
+    def link(self, link: Link) -> dict[str, str]:
+        """Read the agreed columns, unless that is done, and give this site's sealed parts of the secret."""
+        self.policy.check_columns(list(link.kinds))
+        if self._read is None:
+            job, columns = (
+                self.opening.job,
+                digest(*(f"{k} {name}".encode() for name, k in link.kinds.items())),
+            )
+            table = LabelledColumns(self.records, job, link.kinds)
+            self._site.confirm_data(self.opening, table.fingerprint)
+            # Fresh noise on the same sums could be averaged away, so a rerun must get the same secrets.
+            settings = job.model_dump_json(exclude={"deadline"}).encode()
+            members = (f"{name} {key}".encode() for name, key in sorted(self.opening.roster.keys.items()))
+            self._read = (
+                table,
+                self._site.seed(digest(settings, columns, table.fingerprint.encode(), *members)),
+            )
+            self.history = columns
+        table, own = self._read
+        if link.kinds != table.kinds:
+            raise MalformedError("the columns are not those that this job began with")
+        return self.epoch.link(link, own.derive("part of the sites' secret"))
+
+    def unseal(self, unseal: Unseal) -> None:
+        shared = self.epoch.unseal(unseal.letters)
+        assert self._read is not None  # The epoch is linked.
+        table, own = self._read
+        secrets = Secrets(own, shared, leads=self._site.name == self.opening.roster.names[0])
+        if self._workspace is None:
+            sites = len(self.opening.roster.keys)
+            self._workspace = Workspace(
+                self._site.name, self.opening.job, sites, table, secrets, self._site.log
+            )
+        elif secrets != self._workspace.secrets:
+            raise SiteError(Code.FORGED_KEY, "the sites' secret is not the one that this job began with")
+
+    @property
+    def workspace(self) -> Workspace:
+        if self._workspace is None:
+            raise SiteError(Code.BEHIND, "the job has not begun; the coordinator will open it again")
+        return self._workspace
+
+    def learn(self, packed: bytes) -> Fact:
+        fact = Fact.unpack(packed)
+        self.workspace.learn(fact)
+        self.facts.append(packed)
+        self.history = digest(self.history, fact.meaning(packed))
+        return fact
+
+    def count(self, question: Question, meaning: bytes) -> None:
+        """Refuse a question of a kind that has been asked as often as the job needs. A repeat is free."""
+        asked = self.asked[question.tag]
+        asked.add(digest(self.history, meaning).hex())
+        if len(asked) > question.most_asked(self.workspace.scope):
+            raise SiteError(Code.STEP_REUSED, f"the job has no need of another {type(question).__name__}")
+
+    def noisy_words(self, layout: Layout, terms: Terms, meaning: bytes) -> Ints:
+        """The answer with this site's share of the noise. The same question gets the same noise."""
+        share = self._site.noise_share(self.opening.roster)
+        if not (layout.noisy_size and share):
+            return layout.encode(terms, None)
+        source = self.workspace.secrets.own.derive("noise", digest(self.history, meaning))
+        return layout.encode(terms, source.normal(layout.noisy_size, share**0.5))

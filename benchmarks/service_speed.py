@@ -12,7 +12,7 @@ import xgboost
 
 import fedfraud
 from fedfraud.cluster import free_port
-from fedfraud.scoring.serving.switching import switch
+from fedfraud.scoring.serving.switching import switch, switch_back
 from harness import XGBOOST_SETTINGS, listening, scratch, serving, ulb
 
 _UNITS = {"us": 1e-3, "ms": 1, "s": 1e3}
@@ -76,7 +76,10 @@ def main(seconds_with_a_switch=300):
 
             def order(model):
                 served.append(httpx.get(f"{url}/health").json()["model"])
-                switch(models["boost"], model)
+                if model:
+                    switch(models["boost"], model, force=True)
+                else:
+                    switch_back(models["boost"])
 
             for third, model in enumerate((models["cnn"], None), 1):
                 threading.Timer(seconds_with_a_switch * third / 3, order, [model]).start()

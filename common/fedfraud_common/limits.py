@@ -25,8 +25,13 @@ MAX_NODES = 2_000_000
 
 MAX_REASONS = 20
 MAX_RECORDS = 10_000
+MAX_HEAD_BYTES = 2**16
 MAX_BODY_BYTES = 2**23
-"""In one request to the scoring service."""
+MAX_REQUEST_SECONDS = 20
+"""For one request to the scoring service."""
+
+MAX_BYTES_IN_FLIGHT = 2**26
+"""In all the requests that one scoring process holds."""
 
 MAX_SUM_LENGTH = 2**22
 MAX_MESSAGE_BYTES = 2**27

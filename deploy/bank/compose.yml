@@ -21,14 +21,24 @@ services:
   scoring:
     <<: *site-image
     profiles: [scoring]
-    command: [serve, /models/live.fedfraud, --host, 0.0.0.0, --port, "8080", --log-format, json]
+    command: [serve, /models/live.fedfraud, --host, 0.0.0.0, --port, "8080", --behind-tls-proxy, --log-format, json]
     environment:
       FEDFRAUD_TOKEN: ${FEDFRAUD_TOKEN:-}
       NUMBA_CACHE_DIR: /tmp/cache
-    ports: ["${LISTEN:-127.0.0.1:8080}:8080"]
+    # Plain HTTP reaches only the host's loopback. For other machines, put a proxy there or add tls.yml.
+    ports: ["127.0.0.1:${PORT:-8080}:8080"]
     volumes: ["${MODELS:-./models}:/models:ro"]
     healthcheck:
-      test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8080/health')"]
+      # Unlike urllib, http.client takes no proxy from the environment.
+      test:
+        - CMD
+        - python
+        - -c
+        - |
+          import http.client
+          service = http.client.HTTPConnection('127.0.0.1:8080')
+          service.request('GET', '/health')
+          raise SystemExit(service.getresponse().status != 200)
       interval: 15s
       start_period: 60s
 

@@ -1,6 +1,5 @@
 """Commands that use a trained model."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -13,7 +12,6 @@ from fedfraud.cli.options import (
     Decimal,
     Edges,
     Encoding,
-    LogFormat,
     ModelArgument,
     OutFile,
     Query,
@@ -45,48 +43,6 @@ def score(
     print(f"Scored {rows:,} rows: {out}")
     if source.outside_edges:
         print(f"Left out {source.outside_edges:,} edges with an end outside the node table.")
-
-
-@app.command()
-def serve(
-    model: ModelArgument,
-    port: Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")] = 8080,
-    host: Annotated[str, typer.Option(help="Anything but loopback needs a token.")] = "127.0.0.1",
-    token_file: Annotated[
-        Path | None, typer.Option(help="Holds the bearer token; or set FEDFRAUD_TOKEN.")
-    ] = None,
-    tls_certificate: Annotated[
-        Path | None, typer.Option(help="Serve HTTPS with this PEM certificate.")
-    ] = None,
-    tls_key: Annotated[Path | None, typer.Option(help="The certificate's key.")] = None,
-    log_format: LogFormat = options.LogStyle.TEXT,
-) -> None:
-    """Score records over HTTP: POST /score."""
-    from fedfraud.cli import service
-    from fedfraud.scoring.serving import server
-
-    service.start_log(log_format)
-    service.exit_on_stop_signal()
-    token = (
-        token_file.read_text(errors="replace").strip()
-        if token_file
-        else os.environ.get("FEDFRAUD_TOKEN") or None
-    )
-    server.serve(model, host, port, token, tls_certificate, tls_key)
-
-
-@app.command()
-def switch(
-    model: Annotated[Path, typer.Argument(help="The model file that `serve` was started with.")],
-    new: Annotated[Path | None, typer.Argument(help="The model to serve from now on.")] = None,
-    back: Annotated[bool, typer.Option("--back", help="Serve the previous model again.")] = False,
-) -> None:
-    """Switch a running service to another model, or back, without dropping a request."""
-    from fedfraud.scoring.serving import switching
-
-    if back == (new is not None):
-        raise FedfraudError("give a new model or --back")
-    print(f"Ordered model {switching.switch(model, new)}; GET /health shows when it is being served.")
 
 
 @app.command()

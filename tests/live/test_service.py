@@ -1,24 +1,20 @@
 """The scoring service, as a real process."""
 
 import json
-import os
 import ssl
-import subprocess
 import threading
-from contextlib import contextmanager
 
-import httpx
 import numpy as np
 import pytest
 
 import fedfraud
-from fedfraud.cluster import free_port
 from fedfraud.scoring.serving.records import RecordScorer
 from fedfraud_server.service.folder import CoordinatorFolder
-from support import QUICK, command, eventually, payments, run
+from serving import as_records, metric, serving
+from support import QUICK, eventually, payments, run
 
 TABLE = payments(200, 1)
-RECORDS = json.loads(TABLE.to_json(orient="records", date_format="iso"))
+RECORDS = as_records(TABLE)
 TOKEN = "a-token-of-sufficient-length"
 
 
@@ -28,33 +24,6 @@ def folder(tmp_path_factory):
     fedfraud.simulate(payments(), "fraud", trees=24).model.save(folder / "live")
     fedfraud.simulate(payments(), "fraud", model="logistic").model.save(folder / "new")
     return folder
-
-
-@contextmanager
-def serving(model, *options, scheme="http", verify=True, **environment):
-    port = free_port()
-    with (model.parent / "service.log").open("ab") as log:
-        process = subprocess.Popen(
-            command("serve", model, "--port", port, *options),
-            stdout=log,
-            stderr=log,
-            env=os.environ | environment,
-        )
-    try:
-        with httpx.Client(base_url=f"{scheme}://127.0.0.1:{port}", verify=verify, trust_env=False) as client:
-
-            def is_up():
-                assert process.poll() is None
-                try:
-                    return client.get("/health").is_success
-                except httpx.ConnectError:
-                    return False
-
-            eventually(is_up)
-            yield client
-    finally:
-        process.terminate()
-        assert process.wait(30) == 0
 
 
 @pytest.fixture(scope="module")
@@ -134,18 +103,9 @@ def test_openapi_and_metrics(client):
         and record["properties"]["time"]["format"] == "date-time"
     )
 
-    def scored():
-        return float(
-            next(
-                line
-                for line in client.get("/metrics").text.splitlines()
-                if line.startswith("fedfraud_records_total")
-            ).split()[1]
-        )
-
-    before = scored()
+    before = metric(client, "fedfraud_records_total")
     client.post("/score", json={"records": RECORDS[:3]})
-    assert scored() == before + 3
+    assert metric(client, "fedfraud_records_total") == before + 3
 
 
 def test_a_switch_and_a_switch_back_drop_no_request(client, folder):

@@ -1,153 +1,123 @@
 """The service's routes. No record, and no part of one, is ever logged."""
 
 import asyncio
-import hmac
 import logging
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import prometheus_client as prometheus
-from fastapi import FastAPI, Request, Response
-from pydantic_core import from_json, to_json
-from starlette.requests import ClientDisconnect
+from prometheus_client import CONTENT_TYPE_LATEST
+from pydantic_core import from_json
+from uvicorn._types import ASGIReceiveCallable, ASGISendCallable, HTTPScope
 
 from fedfraud.scoring.serving import openapi
+from fedfraud.scoring.serving.access import Access
+from fedfraud.scoring.serving.asgi import (
+    SMALL_BODY_BYTES,
+    BodyBudget,
+    Headers,
+    RejectedError,
+    Reply,
+    json_reply,
+)
+from fedfraud.scoring.serving.batching import Batcher, Scored
+from fedfraud.scoring.serving.live_model import LiveModel
+from fedfraud.scoring.serving.metrics import Metrics
 from fedfraud.scoring.serving.records import BadRecordError, JsonRecord
-from fedfraud.scoring.serving.switching import LiveModel, Loaded
-from fedfraud_common.limits import MAX_BODY_BYTES, MAX_REASONS, MAX_RECORDS
+from fedfraud_common.limits import MAX_REASONS, MAX_RECORDS
 
 log = logging.getLogger("fedfraud.service")
 
-_ORDER_SECONDS = 0.25
 _RECORDS_WITHOUT_A_THREAD = 8
-_LATENCY_BUCKETS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.05, 0.25, 1)
 
 
-class _RejectedError(Exception):
-    def __init__(self, status: int, problem: str) -> None:
-        super().__init__(problem)
-        self.status = status
+class App:
+    """The ASGI application."""
 
-
-def _json(content: object, status: int = 200) -> Response:
-    return Response(to_json(content, inf_nan_mode="null"), status, media_type="application/json")
-
-
-class _Service:
-    def __init__(self, live: LiveModel, token: str | None) -> None:
+    def __init__(self, live: LiveModel, access: Access) -> None:
         self._live = live
-        self._authorization = f"Bearer {token}".encode() if token else None
-        self._registry = registry = prometheus.CollectorRegistry()
-        prometheus.ProcessCollector(registry=registry)
-        self._requests = prometheus.Counter(
-            "fedfraud_requests", "Requests to /score.", ["status"], registry=registry
-        )
-        self._records = prometheus.Counter("fedfraud_records", "Records scored.", registry=registry)
-        self._alerts = prometheus.Counter("fedfraud_alerts", "Records that alerted.", registry=registry)
-        self._model = prometheus.Info("fedfraud_model", "The model being served.", registry=registry)
-        self._seconds = prometheus.Histogram(
-            "fedfraud_request_seconds", "Time to answer /score.", buckets=_LATENCY_BUCKETS, registry=registry
-        )
+        self._access = access
+        self._metrics = Metrics()
+        self._budget = BodyBudget()
+        self._batcher = Batcher(self._decide)
+        # Large requests take turns on one thread, so that they do not hold up single payments.
+        self._bulk = ThreadPoolExecutor(1, thread_name_prefix="fedfraud-bulk")
+        self._pages = {"/health": self._health, "/metrics": self._counts, "/openapi.json": self._description}
 
-    def _refusal(self, request: Request) -> Response | None:
-        given = request.headers.get("authorization", "").encode("latin-1") if self._authorization else b""
-        if self._authorization is None or hmac.compare_digest(given, self._authorization):
-            return None
-        response = _json({"error": "send the service's token as `Authorization: Bearer TOKEN`"}, 401)
-        response.headers["www-authenticate"] = "Bearer"
-        return response
-
-    async def score(self, request: Request) -> Response:
-        started = time.perf_counter()
-        response = self._refusal(request) or await self._score(request, self._live.current)
-        self._requests.labels(response.status_code).inc()
-        self._seconds.observe(time.perf_counter() - started)
-        return response
-
-    async def _score(self, request: Request, loaded: Loaded) -> Response:
+    async def __call__(self, scope: HTTPScope, receive: ASGIReceiveCallable, send: ASGISendCallable) -> None:
+        started, path = time.perf_counter(), scope["path"].removesuffix("/")
         try:
-            records, reasons = _parse(await _body(request))
-            if len(records) <= _RECORDS_WITHOUT_A_THREAD:
-                results = loaded.scorer.score(records, reasons)
-            else:  # So that a large batch does not hold up single payments.
-                results = await asyncio.to_thread(loaded.scorer.score, records, reasons)
-        except _RejectedError as error:
-            return _json({"error": str(error)}, error.status)
+            reply = await self._route(scope["method"], path, dict(scope["headers"]), receive)
+        except RejectedError as error:
+            reply = error.reply
         except BadRecordError as error:
-            return _json(
-                {"error": str(error), "record": error.record}
-                | ({"field": error.field} if error.field else {}),
-                422,
-            )
+            field = {"field": error.field} if error.field else {}
+            reply = json_reply({"error": str(error), "record": error.record} | field, 422)
         except Exception as error:  # Its text might quote a record.
             log.error("Scoring failed with %s", type(error).__name__)
-            return _json({"error": "scoring failed"}, 500)
-        self._records.inc(len(results))
-        self._alerts.inc(sum(result["alert"] for result in results))
-        response = _json({"results": results})
-        response.raw_headers.append((b"fedfraud-model", loaded.version.encode()))
-        return response
+            reply = json_reply({"error": "scoring failed"}, 500)
+        if path == "/score":
+            self._metrics.answered(reply.status, time.perf_counter() - started)
+        await reply.send(send)
 
-    async def health(self, request: Request) -> Response:
-        return _json({"status": "ok", "model": self._live.current.version})
+    async def _route(self, method: str, path: str, headers: Headers, receive: ASGIReceiveCallable) -> Reply:
+        self._access.check(headers, public=path == "/health")
+        if path == "/score":
+            _require_method(method, "POST")
+            async with self._budget.read(headers, receive) as body:
+                return await self._score(body)
+        if path not in self._pages:
+            raise RejectedError(404, f"the routes are /score, {', '.join(self._pages)}")
+        _require_method(method, "GET", "HEAD")
+        return self._pages[path]()
 
-    async def metrics(self, request: Request) -> Response:
-        self._model.info({"version": self._live.current.version})
-        return self._refusal(request) or Response(
-            prometheus.generate_latest(self._registry), media_type=prometheus.CONTENT_TYPE_LATEST
-        )
+    async def _score(self, body: bytearray) -> Reply:
+        if len(body) <= SMALL_BODY_BYTES:
+            records, reasons = _parse(body)
+            if len(records) <= _RECORDS_WITHOUT_A_THREAD:
+                return _results(
+                    self._decide(records, reasons) if reasons else await self._batcher.submit(records)
+                )
+        return await asyncio.wrap_future(self._bulk.submit(lambda: _results(self._decide(*_parse(body)))))
 
-    async def description(self, request: Request) -> Response:
+    def _decide(self, records: Sequence[object], reasons: int = 0) -> Scored:
         loaded = self._live.current
-        return self._refusal(request) or _json(
-            openapi.describe(loaded.scorer.model, loaded.version, bool(self._authorization))
-        )
+        results = loaded.scorer.score(records, reasons)
+        self._metrics.scored(results)
+        return Scored(loaded.version, results)
+
+    def _health(self) -> Reply:
+        failing = {"failing": list(self._live.troubles)} if self._live.troubles else {}
+        return json_reply({"status": "ok", "model": self._live.current.version} | failing)
+
+    def _counts(self) -> Reply:
+        text = self._metrics.text(self._live.current.version)
+        return Reply(text, content_type=CONTENT_TYPE_LATEST.encode())
+
+    def _description(self) -> Reply:
+        loaded = self._live.current
+        return json_reply(openapi.describe(loaded.scorer.model, loaded.version, bool(self._access.token)))
 
 
-async def _body(request: Request) -> bytearray:
-    body = bytearray()
-    try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > MAX_BODY_BYTES:
-                raise _RejectedError(413, f"a body holds at most {MAX_BODY_BYTES:,} bytes")
-    except ClientDisconnect as error:
-        raise _RejectedError(400, "the body was cut short") from error
-    return body
+def _require_method(method: str, *allowed: str) -> None:
+    if method not in allowed:
+        raise RejectedError(405, f"this route takes {allowed[0]}", (b"allow", ", ".join(allowed).encode()))
+
+
+def _results(scored: Scored) -> Reply:
+    return json_reply({"results": scored.results}, 200, (b"fedfraud-model", scored.version.encode()))
 
 
 def _parse(body: bytearray) -> tuple[list[Any], int]:
     try:
         content: JsonRecord = from_json(body, allow_inf_nan=False, cache_strings="keys")
     except ValueError as error:
-        raise _RejectedError(400, f"the body is not JSON: {error}") from error
+        raise RejectedError(400, f"the body is not JSON: {error}") from error
     if not isinstance(content, dict) or not isinstance(records := content.get("records"), list):
-        raise _RejectedError(422, "the body needs the field 'records', a list of objects")
+        raise RejectedError(422, "the body needs the field 'records', a list of objects")
     if len(records) > MAX_RECORDS:
-        raise _RejectedError(413, f"the field 'records' holds at most {MAX_RECORDS:,}")
+        raise RejectedError(413, f"the field 'records' holds at most {MAX_RECORDS:,}")
     if type(reasons := content.get("reasons", 0)) is not int or not 0 <= reasons <= MAX_REASONS:
-        raise _RejectedError(422, f"the field 'reasons' is a whole number from 0 to {MAX_REASONS}")
+        raise RejectedError(422, f"the field 'reasons' is a whole number from 0 to {MAX_REASONS}")
     return records, reasons
-
-
-def create_app(live: LiveModel, token: str | None) -> FastAPI:
-    async def follow_orders() -> None:
-        while True:
-            await asyncio.sleep(_ORDER_SECONDS)
-            await asyncio.to_thread(live.follow_orders)
-
-    @asynccontextmanager
-    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        follower = asyncio.create_task(follow_orders())
-        yield
-        follower.cancel()
-
-    # FastAPI's own documentation pages load scripts from the internet, and its schema cannot change.
-    app, service = FastAPI(lifespan=lifespan, openapi_url=None), _Service(live, token)
-    app.add_route("/score", service.score, ["POST"])
-    app.add_route("/health", service.health)
-    app.add_route("/metrics", service.metrics)
-    app.add_route("/openapi.json", service.description)
-    return app

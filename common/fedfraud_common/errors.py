@@ -41,8 +41,6 @@ class Code(IntEnum):
     LOCAL_TREES_NOT_ALLOWED = 37
     UNMASKED_NOT_ALLOWED = 38
 
-    DIVERGED = 50
-    OUT_OF_RANGE = 51
     TOO_SLOW = 52
 
 
@@ -77,8 +75,6 @@ EXPLANATIONS = {
     Code.STEP_REUSED: "refused to answer a step twice",
     Code.LOCAL_TREES_NOT_ALLOWED: "does not let local trees out. It can allow that with `client init --allow "
     "local-trees` or `allow` in its site.toml; the models `forest` and `tree` need no such permission",
-    Code.DIVERGED: "reports that its local training diverged; lower `learning_rate`",
-    Code.OUT_OF_RANGE: "has values too large for a fixed-point sum",
     Code.TOO_SLOW: "could not finish a round within the job's `deadline`",
 }
 

@@ -26,7 +26,7 @@ MAX_ROUNDS = 100_000
 Permission = Literal["local-trees", "unmasked-updates"]
 """What may leave a site besides masked sums, if the site allows it by name."""
 
-StrategyName = Literal["fedavg", "fedprox", "fedadam", "fedmedian"]
+StrategyName = Literal["fedavg", "fedprox", "fedadam", "fedmedian", "fedtrimmedavg", "krum"]
 Count = Annotated[int, Field(ge=1, le=MAX_ROUNDS)]
 Share = Annotated[float, Field(gt=0, le=1)]
 Rate = Annotated[float, Field(gt=0)]
@@ -55,8 +55,6 @@ class Job(Roles):
     """Whether summaries of each node's neighbours join the table's own columns."""
     passes_messages: ClassVar[bool] = False
     """Whether the trainer needs every node of the graph, and not only the labelled rows."""
-    takes_strategy: ClassVar[bool] = False
-    """Whether a researcher's own Flower strategy can run it."""
 
     model: str
     preset: Literal["default", "paper"] = "default"
@@ -86,6 +84,11 @@ class Job(Roles):
         return ()
 
     @property
+    def takes_strategy(self) -> bool:
+        """Whether a researcher's own Flower strategy can run it."""
+        return False
+
+    @property
     def key_columns(self) -> tuple[str, ...]:
         """Columns that a site reads to group rows or to join edges. Their values never leave it."""
         return tuple(name for name in (self.entity, self.id if self.needs_graph else None) if name)
@@ -111,12 +114,14 @@ class AveragingJob(Job):
 
     @property
     def permissions(self) -> tuple[Permission, ...]:
-        return ("unmasked-updates",) if self.strategy == "fedmedian" else ()
+        return ("unmasked-updates",) if self.strategy in ("fedmedian", "fedtrimmedavg", "krum") else ()
+
+    @property
+    def takes_strategy(self) -> bool:
+        return True
 
 
 class NeuralJob(AveragingJob):
-    takes_strategy: ClassVar[bool] = True
-
     epochs: Count = 1
     optimizer: Literal["adam", "sgd"]
     weight_decay: float = Field(0, ge=0)
@@ -237,6 +242,10 @@ class LogisticJob(AveragingJob):
     learning_rate: Rate = 0.01
     weighting: Literal["performance", "rows"] = "rows"
 
+    @property
+    def takes_strategy(self) -> bool:
+        return self.solver == "average"
+
 
 class GrownJob(Job):
     """Trees grown from summed histograms, exactly as they would grow on the pooled rows."""
@@ -317,6 +326,10 @@ class MergeJob(Job):
     @property
     def permissions(self) -> tuple[Permission, ...]:
         return ("local-trees",)
+
+    @property
+    def takes_strategy(self) -> bool:
+        return True
 
 
 class ForestMergeJob(MergeJob):

@@ -1,5 +1,6 @@
 """A whole federation on one machine, from one table."""
 
+import copy
 import os
 import secrets
 from collections.abc import Callable, Iterable
@@ -29,6 +30,7 @@ from fedfraud_common.metrics.curves import Metrics
 from fedfraud_server.preparation.column_agreement import agree_columns
 from fedfraud_server.runtime.outcome import Comparison, Outcome, Summary
 from fedfraud_server.runtime.progress import Event, Progress
+from fedfraud_server.runtime.run import OwnStrategy
 
 if TYPE_CHECKING:
     from fedfraud_common.predictors.custom_modules import Builder
@@ -62,16 +64,17 @@ def simulate(
 
     `settings` are job keys, such as `model` and `seed`, which override those in the file `job`; or
     `query`, `encoding`, `decimal` and `date_order`, which say how to read `data` and `test`. `strategy`
-    may be a Flower strategy. `module` takes the number of inputs and gives a torch module, which `cnn`
+    may be a Flower strategy, or a function that runs one on the Grid that it is handed.
+    `module` takes the number of inputs and gives a torch module, which `cnn`
     trains in place of its own layers. With `edges`, `test` holds the ids and labels of nodes of `data`.
     `compare` also trains each site alone and all rows pooled; without `test` it holds a fifth out.
     """
     reading = Reading.from_settings(
         {key: settings.pop(key) for key in Reading.model_fields if key in settings}, "data"
     )
-    strategy = (
-        cast(Strategy, settings.pop("strategy")) if isinstance(settings.get("strategy"), Strategy) else None
-    )
+    is_own = isinstance(settings.get("strategy"), Strategy) or callable(settings.get("strategy"))
+    strategy = cast(OwnStrategy, settings.pop("strategy")) if is_own else None
+    unused = copy.deepcopy(strategy) if compare else None  # A strategy keeps state from round to round.
     defaults = {} if edges is None else {"model": "graph-boost"}
     if module is not None:
         defaults, settings = {"model": "cnn"}, settings | {"module": _registered(module)}
@@ -107,7 +110,7 @@ def simulate(
             }
         )
         if compare:
-            comparison = _compare(the_job, everything, shares, trial, progress)
+            comparison = _compare(the_job, unused, everything, shares, trial, progress)
             summary = summary.model_copy(update={"comparison": comparison})
     if out is not None:
         publish(Outcome(outcome.model, summary), Path(out))
@@ -122,13 +125,13 @@ def _registered(module: "Builder") -> str:
     return name
 
 
-def _check_request(job: Job, sites: int | None, has_edges: bool, strategy: Strategy | None) -> None:
+def _check_request(job: Job, sites: int | None, has_edges: bool, strategy: OwnStrategy | None) -> None:
     if sites is not None and not 1 <= sites <= MAX_SITES:
         raise FedfraudError(f"a federation has 1 to {MAX_SITES} sites, not {sites}")
     if has_edges != job.needs_graph:
         raise FedfraudError(f"{job.model} {'does not use' if has_edges else 'needs'} --edges")
     if strategy and not job.takes_strategy:
-        raise FedfraudError(f"{job.model} is not a neural model, so it takes no Flower strategy")
+        raise FedfraudError(f"{job.model} is neither averaged nor merged, so it takes no Flower strategy")
 
 
 def _read(source: SiteData, job: Job, progress: Progress) -> Share:
@@ -191,11 +194,17 @@ def _report_dropped(graph: Graph, shares: dict[str, Share], progress: Progress) 
 
 
 def _compare(
-    job: AnyJob, everything: Share, shares: dict[str, Share], trial: Trial, progress: Progress
+    job: AnyJob,
+    strategy: OwnStrategy | None,
+    everything: Share,
+    shares: dict[str, Share],
+    trial: Trial,
+    progress: Progress,
 ) -> Comparison:
     def on_its_own(name: str, share: Share, graphs: Iterable[Share]) -> Metrics:
         progress.note(f"Training {name} for comparison")
-        return trial.measure(train_in_process(job, {name: share}, Progress()).model, graphs)[0]
+        outcome = train_in_process(job, {name: share}, Progress(), copy.deepcopy(strategy))
+        return trial.measure(outcome.model, graphs)[0]
 
     alone: dict[str, Metrics | None] = {}
     for name, share in shares.items():

@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import get_args
 
-from flwr.serverapp.strategy import Strategy
-
 from fedfraud_client.audit import Entry
 from fedfraud_client.gate import Gate
 from fedfraud_client.policy import Policy
@@ -28,6 +26,7 @@ from fedfraud_server.app import run_task
 from fedfraud_server.grids.in_process import InProcessGrid
 from fedfraud_server.runtime.outcome import Outcome
 from fedfraud_server.runtime.progress import Progress
+from fedfraud_server.runtime.run import OwnStrategy
 from fedfraud_server.training import Task
 
 logging.getLogger("fedfraud").addHandler(logging.NullHandler())
@@ -112,7 +111,7 @@ class SimulatedSite:
 
 
 def train_in_process(
-    job: AnyJob, shares: Mapping[str, Share], progress: Progress, strategy: Strategy | None = None
+    job: AnyJob, shares: Mapping[str, Share], progress: Progress, strategy: OwnStrategy | None = None
 ) -> Outcome:
     sites = [SimulatedSite(name, share, job) for name, share in shares.items()]
     roster = Roster(keys={site.name: identity.public_text(site.key) for site in sites})

@@ -7,7 +7,6 @@ from importlib.metadata import version
 from pathlib import Path
 
 from flwr.serverapp import Grid
-from flwr.serverapp.strategy import Strategy
 
 from fedfraud_common.attribution import usefulness
 from fedfraud_common.job import AnyJob
@@ -22,7 +21,7 @@ from fedfraud_server.preparation.prepare import prepare
 from fedfraud_server.runtime.checkpoint import CheckpointFile
 from fedfraud_server.runtime.outcome import Outcome, Summary
 from fedfraud_server.runtime.progress import Progress
-from fedfraud_server.runtime.run import Run
+from fedfraud_server.runtime.run import OwnStrategy, Run
 from fedfraud_server.secagg.federation import Federation
 from fedfraud_server.strategies import ALGORITHMS
 
@@ -38,7 +37,7 @@ class Task:
     progress: Progress
     nodes: dict[str, int] | None = None
     """Each site's node id, where the Grid assigns its own."""
-    strategy: Strategy | None = None
+    strategy: OwnStrategy | None = None
     checkpoint: Path | None = None
 
 

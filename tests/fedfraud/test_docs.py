@@ -15,7 +15,7 @@ def test_the_researchers_python_examples_run_and_learn(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run("generate", "cards", "--out", "export")
     examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "research.md").read_text(), re.DOTALL)
-    assert len(examples) == 3
+    assert len(examples) >= 4
     names = {}
     for example in examples:
         exec(example, names)

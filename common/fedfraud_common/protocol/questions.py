@@ -135,7 +135,8 @@ class SumEffects(Question, tag="sum-effects"):
 
 class TrainLocally(Question, tag="train-locally"):
     """The site's share n·α / N of the weight, that share times its change to each parameter, and for
-    `agnn` each layer's summed similarity and count of sampled edges."""
+    `agnn` each layer's summed similarity and count of sampled edges. If its training diverged: 1, and
+    zeros for the rest."""
 
     round: int = Field(ge=1)
     predictor: Averaged
@@ -153,11 +154,15 @@ class TrainLocally(Question, tag="train-locally"):
             Segment("weight", (), UPDATE_BITS),
             Segment("change", self.predictor.parameters.shape, UPDATE_BITS),
             Segment("tallies", (tallies,), TALLY_BITS),
+            Segment("diverged"),
         )
 
 
 class LocalUpdate(Record, tag="local-update"):
     change: FloatsField
+    weight: float = Field(ge=0)
+    """The site's share n·α / N."""
+    diverged: bool
 
 
 class CountClasses(Question, tag="count-classes"):

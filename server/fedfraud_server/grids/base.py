@@ -1,4 +1,4 @@
-"""The bookkeeping that both Grids share: message ids, and replies in the order they arrive."""
+"""The bookkeeping that our Grids share: message ids, and replies in the order they arrive."""
 
 import itertools
 import queue
@@ -17,28 +17,11 @@ class InterruptedJobError(FedfraudError):
     """The job was told to stop where it is."""
 
 
-class QueueGrid(Grid):
-    """A subclass takes messages in `_dispatch`, and puts one reply to each into `_replies`."""
+class PlainGrid(Grid):
+    """What Flower asks of a Grid besides carrying messages."""
 
     def __init__(self) -> None:
-        self._ids = itertools.count()
-        self._replies: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
-        self._uncollected: dict[str, Message | None] = {}
-        self._interrupted = False
         self._run = flower.Run.create_empty(0)
-
-    @abstractmethod
-    def _dispatch(self, message: Message) -> None: ...
-
-    def interrupt(self) -> None:
-        """From another thread: make whoever is waiting on this Grid, or next does, raise."""
-        self._interrupted = True
-        self._replies.put(None)
-
-    def _raise_if_interrupted(self) -> None:
-        if self._interrupted:
-            self._interrupted = False
-            raise InterruptedJobError
 
     @property
     def run(self) -> flower.Run:
@@ -56,6 +39,30 @@ class QueueGrid(Grid):
         ttl: float | None = None,
     ) -> Message:
         return flower.new_message(content, dst_node_id, message_type)
+
+
+class QueueGrid(PlainGrid):
+    """A subclass takes messages in `_dispatch`, and puts one reply to each into `_replies`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._ids = itertools.count()
+        self._replies: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
+        self._uncollected: dict[str, Message | None] = {}
+        self._interrupted = False
+
+    @abstractmethod
+    def _dispatch(self, message: Message) -> None: ...
+
+    def interrupt(self) -> None:
+        """From another thread: make whoever is waiting on this Grid, or next does, raise."""
+        self._interrupted = True
+        self._replies.put(None)
+
+    def _raise_if_interrupted(self) -> None:
+        if self._interrupted:
+            self._interrupted = False
+            raise InterruptedJobError
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         ids = []

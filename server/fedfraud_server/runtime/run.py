@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from flwr.serverapp.strategy import Strategy
@@ -22,6 +22,9 @@ from fedfraud_server.runtime.progress import Progress
 from fedfraud_server.secagg.federation import Federation
 
 _ROWS_A_CLASS = 40_000
+
+OwnStrategy = Strategy | Callable[[Any], object]
+"""A researcher's Flower strategy, or a function that is handed the `SecureGrid` and runs one itself."""
 
 
 class State(Record):
@@ -51,7 +54,7 @@ class Run:
     schema: Schema
     totals: Totals
     progress: Progress
-    strategy: Strategy | None = None
+    strategy: OwnStrategy | None = None
     """A researcher's own, in place of the job's."""
 
     checkpoint: CheckpointFile | None = None

@@ -8,6 +8,7 @@ that class. By default the trees are chosen for the squared error of their mean 
 import numpy as np
 
 from fedfraud_common.arrays import Doubles
+from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import ForestMergeJob
 from fedfraud_common.predictors.trees import Trees
 from fedfraud_common.protocol.questions import ErrorProducts
@@ -18,9 +19,16 @@ _MOST_CANDIDATES = 1000
 
 
 class ForestMerge(MergeStrategy):
-    def __init__(self, job: ForestMergeJob, run: Run) -> None:
-        super().__init__(run, min(job.trees, _MOST_CANDIDATES // len(run.federation.nodes)))
-        self._job = job
+    """Keeps the job's number of `trees`, of the global forest's and the sites' new ones."""
+
+    @property
+    def _job(self) -> ForestMergeJob:
+        if not isinstance(self.grid.job, ForestMergeJob):
+            raise FedfraudError(f"ForestMerge runs a forest-merge job, not {self.grid.job.model}")
+        return self.grid.job
+
+    def trees_a_site(self) -> int:
+        return min(self._job.trees, _MOST_CANDIDATES // len(self.grid.training.federation.nodes))
 
     def merge(self, server_round: int, current: Trees | None, local: Trees) -> Trees:
         if self._job.vote:
@@ -31,8 +39,7 @@ class ForestMerge(MergeStrategy):
         pool = Trees.join([current, local]) if current else local
         upper = np.triu_indices(len(pool))
         products = np.zeros((len(pool), len(pool)))
-        question = ErrorProducts(trees=pool, rows=self.run.judging_rows)
-        products[upper] = products[upper[::-1]] = self.run.federation.sum(question)["products"]
+        products[upper] = products[upper[::-1]] = self.grid.errors(ErrorProducts, pool)["products"]
         return pool.take(choose_trees(products, self._job.trees))
 
 
@@ -51,4 +58,4 @@ def choose_trees(products: Doubles, count: int) -> list[int]:
 
 
 def train(job: ForestMergeJob, run: Run) -> Trained:
-    return train_by_merging(job, run, ForestMerge(job, run))
+    return train_by_merging(job, run, ForestMerge())

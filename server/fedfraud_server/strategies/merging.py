@@ -3,54 +3,44 @@
 from abc import abstractmethod
 from collections.abc import Iterable
 
-import numpy as np
-from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
 from flwr.serverapp import Grid
-from flwr.serverapp.strategy import FedAvg
+from flwr.serverapp.strategy import FedAvg, Strategy
 
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import MergeJob
 from fedfraud_common.predictors.trees import Trees
-from fedfraud_common.protocol import flower
-from fedfraud_common.protocol.questions import GrowLocalTrees, LocalTrees
-from fedfraud_server.runtime.outcome import Round
 from fedfraud_server.runtime.run import Run, State, Trained
-from fedfraud_server.secagg.replies import RefusedError
-
-_ARRAYS = ("bounds", "feature", "left", "right_bins", "value")
-_TREES_A_SITE = "trees"
-
-
-def _to_record(trees: Trees | None) -> ArrayRecord:
-    return ArrayRecord({name: Array(getattr(trees, name)) for name in _ARRAYS} if trees else {})
-
-
-def _from_record(record: ArrayRecord) -> Trees:
-    return Trees(leaves="probabilities", **{name: np.array(record[name].numpy()) for name in _ARRAYS})
+from fedfraud_server.strategies.merge_grid import TREES_A_SITE, MergeGrid, arrays_of
+from fedfraud_server.strategies.secure_grid import addressed
 
 
 class MergeStrategy(FedAvg):
     """Asks every site for local trees, and merges them with the global model where FedAvg would average."""
 
-    def __init__(self, run: Run, trees_a_site: int) -> None:
-        super().__init__()
-        self.run = run
-        self._trees_a_site = trees_a_site
+    grid: MergeGrid
+    """Of the round in hand. It has the job's settings, and measures trees by secure aggregation."""
+
+    def __init__(self) -> None:
+        super().__init__(min_train_nodes=1, min_evaluate_nodes=1, min_available_nodes=1)
         self._global: Trees | None = None
 
+    def trees_a_site(self) -> int:
+        return 1
+
     @abstractmethod
-    def merge(self, server_round: int, current: Trees | None, local: Trees) -> Trees: ...
+    def merge(self, server_round: int, current: Trees | None, local: Trees) -> Trees:
+        """The next global model, from the last one and all sites' new trees."""
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        self._global = _from_record(arrays) if arrays else None
-        config[_TREES_A_SITE] = self._trees_a_site
-        content = RecordDict({self.configrecord_key: config})
-        return [
-            flower.new_message(content, node, MessageType.TRAIN)
-            for node in self.run.federation.nodes.values()
-        ]
+        if not isinstance(grid, MergeGrid):
+            raise FedfraudError(f"{type(self).__name__} needs the Grid of a job that merges local trees")
+        self.grid, self._global = grid, grid.predictor(arrays) if arrays else None
+        config[TREES_A_SITE] = self.trees_a_site()
+        content = RecordDict({self.arrayrecord_key: arrays, self.configrecord_key: config})
+        return addressed(content, grid.get_node_ids(), MessageType.TRAIN)
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
@@ -58,40 +48,30 @@ class MergeStrategy(FedAvg):
         records = [reply.content.array_records[self.arrayrecord_key] for reply in replies]
         if not any(records):
             raise FedfraudError("no site has enough rows to grow a tree")
-        local = Trees.join([_from_record(record) for record in records if record])
-        return _to_record(self.merge(server_round, self._global, local)), None
+        local = Trees.join([self.grid.predictor(record) for record in records if record])
+        return arrays_of(self.merge(server_round, self._global, local)), None
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        content = RecordDict({self.arrayrecord_key: arrays, self.configrecord_key: config})
+        return addressed(content, grid.get_node_ids(), MessageType.EVALUATE)
 
 
 class MergeState(State, tag="merge-state"):
     merged: Trees | None = None
 
 
-def train_by_merging(job: MergeJob, run: Run, strategy: MergeStrategy) -> Trained:
+def train_by_merging(job: MergeJob, run: Run, default: MergeStrategy) -> Trained:
+    grid, strategy = MergeGrid(job, run), run.strategy or default
+    if not isinstance(strategy, Strategy):
+        return grid.hand_to(strategy)
+
     def advance(state: MergeState) -> MergeState:
-        number, config = state.rounds + 1, ConfigRecord()
-        messages = strategy.configure_train(number, _to_record(state.merged), config, run.federation.grid)
-        question = GrowLocalTrees.model_validate({"round": number, "count": config[_TREES_A_SITE]})
-        local = run.federation.gather(question, LocalTrees)
-        replies = []
-        for message, (site, reply) in zip(messages, local.items(), strict=True):
-            _check(site, reply.trees, question.count, job, run)
-            replies.append(
-                Message(RecordDict({strategy.arrayrecord_key: _to_record(reply.trees)}), reply_to=message)
-            )
-        merged = _from_record(strategy.aggregate_train(number, replies)[0])
-        return MergeState(history=(*state.history, Round.of(number, run.validate(merged))), merged=merged)
+        grid.rounds, grid.history = state.rounds, state.history
+        merged = grid.predictor(grid.play_round(strategy, arrays_of(state.merged)))
+        return MergeState(history=grid.history, merged=merged)
 
     state = run.repeat(advance, run.resumed(MergeState()), job.rounds)
     assert state.merged is not None  # A job has at least one round.
     return Trained(state.merged, state.history, state.rounds)
-
-
-def _check(site: str, trees: Trees | None, count: int, job: MergeJob, run: Run) -> None:
-    if trees is None:
-        return
-    try:
-        trees.check(run.schema)
-    except ValueError as error:
-        raise RefusedError({site: f"sent a malformed tree ({error})"}) from error
-    if trees.leaves != "probabilities" or len(trees) != count or trees.depths.max() > job.depth:
-        raise RefusedError({site: "sent other trees than it was asked for"})

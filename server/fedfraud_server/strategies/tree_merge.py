@@ -59,14 +59,15 @@ def depth_of(node: Node) -> int:
 
 
 class TreeMerge(MergeStrategy):
-    def __init__(self, job: TreeMergeJob, run: Run) -> None:
-        super().__init__(run, 1)
-        self._job = job
-        self._everywhere: Region = tuple((1 << int(width)) - 1 for width in run.schema.widths)
+    """Grafts each site's one tree onto the global tree."""
+
+    @property
+    def _everywhere(self) -> Region:
+        return tuple((1 << int(width)) - 1 for width in self.grid.training.schema.widths)
 
     def merge(self, server_round: int, current: Trees | None, local: Trees) -> Trees:
         deepest_first = local.take(np.argsort(-local.depths, kind="stable"))
-        blind = self._job.selection == "blind"
+        blind = self.grid.job.selection == "blind"
         trees = Trees.join([current, deepest_first]) if current and not blind else deepest_first
         trunk, *donors = (linked(trees, int(root)) for root in trees.bounds[:-1])
         if not donors:
@@ -85,8 +86,7 @@ class TreeMerge(MergeStrategy):
 
     def _graft_by_error(self, trees: Trees, donors: Sequence[Node]) -> Node:
         leaves = np.flatnonzero(trees.feature[: trees.bounds[1]] == LEAF).tolist()
-        question = LeafErrors(trees=trees, rows=self.run.judging_rows)
-        totals = self.run.federation.sum(question)
+        totals = self.grid.errors(LeafErrors, trees)
         by_leaf = dict(zip(leaves, np.column_stack([totals["rows"], totals["errors"]]), strict=True))
 
         def best(node: int, region: Region, depth: int) -> tuple[Node, Doubles]:
@@ -105,7 +105,7 @@ class TreeMerge(MergeStrategy):
             rows, error, donor = figures[0], figures[1], int(figures[2:].argmin())
             if rows >= MIN_ROWS and figures[2 + donor] < error - _LEAST_GAIN:
                 graft = restricted(donors[donor], region)
-                if depth + depth_of(graft) <= 2 * self._job.depth:
+                if depth + depth_of(graft) <= 2 * self.grid.job.depth:
                     return graft, np.r_[rows, figures[2 + donor], figures[2:]]
             return subtree, figures
 
@@ -113,4 +113,4 @@ class TreeMerge(MergeStrategy):
 
 
 def train(job: TreeMergeJob, run: Run) -> Trained:
-    return train_by_merging(job, run, TreeMerge(job, run))
+    return train_by_merging(job, run, TreeMerge())

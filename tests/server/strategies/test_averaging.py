@@ -20,7 +20,7 @@ from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import make_job
 from fedfraud_common.metrics.curves import sigmoid
 from fedfraud_common.secagg.roster import Roster
-from fedfraud_server.strategies.weighted_fedavg import choose_cohort
+from fedfraud_server.strategies.averaging_grid import choose_cohort
 from support import Consortium, payments, thirds
 
 
@@ -122,10 +122,10 @@ def test_sites_with_no_one_three_or_only_frauds_take_part(tmp_path, caplog, mode
         assert min(logged_weights(caplog, "bank-d")) > 0
 
 
-@pytest.mark.parametrize(("rate", "words"), [(1e30, "diverged"), (1e12, "too large for a fixed-point sum")])
-def test_a_site_whose_training_runs_away_says_so_and_no_model_results(tmp_path, rate, words):
+@pytest.mark.parametrize("rate", [1e30, 1e12])
+def test_a_site_whose_training_runs_away_is_counted_unnamed_and_no_model_results(tmp_path, rate):
     job = {"model": "cnn", "optimizer": "sgd"} if rate > 1e20 else {"model": "logistic", "solver": "average"}
-    with pytest.raises(FedfraudError, match=f"bank-a.*{words}"):
+    with pytest.raises(FedfraudError, match=r"^local training diverged at 3 of the sites"):
         Consortium(tmp_path, thirds(payments())).train(learning_rate=rate, **job)
     assert not list(tmp_path.glob("*/models/*"))
 

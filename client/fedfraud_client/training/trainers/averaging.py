@@ -19,6 +19,7 @@ from fedfraud_common.predictors.base import Predictor
 from fedfraud_common.protocol.questions import TALLY_BITS, UPDATE_BITS, LocalUpdate, Question, TrainLocally
 from fedfraud_common.secagg import fixed_point
 
+_LARGEST_CHANGE = 2.0 ** (62 - UPDATE_BITS)
 _PRIOR_FRAUDS = 3
 _LEAST_ALPHA = 0.02
 _MOST_ROWS_A_CLASS = 1000
@@ -62,17 +63,24 @@ class AveragingTrainer(Trainer, ABC):
         material = self.material
         material.require_fit(question.predictor)
         result = self.train(question)
-        change = _finite(result.parameters - question.predictor.parameters, question)
+        change, tallies, share = result.parameters - question.predictor.parameters, result.tallies, 0.0
+        # Diverging depends on the site's rows, so it is counted in the sum and is no refusal of this site's.
+        diverged = not ((np.abs(change) < _LARGEST_CHANGE).all() and np.isfinite(tallies).all())
+        if diverged:
+            material.log.error("Local training diverged in round %d", question.round)
+            change, tallies = np.zeros_like(change), np.zeros_like(tallies)
+        else:
+            trained = question.predictor.model_copy(update={"parameters": result.parameters})
+            share = self._alpha(trained, question) * len(material.training) / material.federation_rows
         if not question.masked:
-            return LocalUpdate(change=change.astype(np.float32))
-        alpha = self._alpha(question.predictor.model_copy(update={"parameters": result.parameters}), question)
-        share = alpha * len(material.training) / material.federation_rows
+            return LocalUpdate(change=change.astype(np.float32), weight=share, diverged=diverged)
         return {
             name: fixed_point.quantise(np.asarray(values), bits, terms=material.sites)
             for name, values, bits in (
                 ("weight", share, UPDATE_BITS),
                 ("change", share * change.astype(np.float64), UPDATE_BITS),
-                ("tallies", _finite(result.tallies, question), TALLY_BITS),
+                ("tallies", tallies, TALLY_BITS),
+                ("diverged", diverged, 0),
             )
         }
 
@@ -86,15 +94,9 @@ class AveragingTrainer(Trainer, ABC):
         margins = (
             self.margins(trained, "validation", chosen) if all(map(len, by_class)) else np.zeros(len(chosen))
         )
-        curve = Curve.of_scores(_finite(margins, question), validation.labels[chosen])
+        curve = Curve.of_scores(np.nan_to_num(margins), validation.labels[chosen])
         alpha = performance_weight(curve, question.neutral_skill)
         self.material.log.info(
             "Round %d: own ROC-AUC %s, weight α %.3f", question.round, shown(curve.roc_auc), alpha
         )
         return alpha
-
-
-def _finite(values: Array, question: TrainLocally) -> Array:
-    if not np.isfinite(values).all():
-        raise SiteError(Code.DIVERGED, f"local training diverged in round {question.round}")
-    return values

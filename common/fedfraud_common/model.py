@@ -19,7 +19,7 @@ from fedfraud_common.features.schema import Schema
 from fedfraud_common.job import AnyJob, Job, make_job
 from fedfraud_common.metrics.calibration import Calibration
 from fedfraud_common.metrics.curves import Curve, cell_margins, sigmoid
-from fedfraud_common.metrics.drift import Profile
+from fedfraud_common.metrics.drift import Profile, rounded_share
 from fedfraud_common.predictors import AnyPredictor
 from fedfraud_common.secagg.roster import SiteName
 from fedfraud_common.serialization import Record, require
@@ -108,9 +108,10 @@ class Model(Record, tag="model"):
             alerting = cells // 2 - 1 if self.job.alert_rule == "majority" else curve.best_f1()
         starts = (calibration or Calibration()).probabilities(cell_margins(cells, 0))
         threshold = float(starts[-alerting]) if alerting else 1
-        return self.model_copy(update={"calibration": calibration, "threshold": threshold}), int(
-            curve.alerts[alerting]
-        )
+        alerts = int(curve.alerts[alerting])
+        profile = self.profile.model_copy(update={"alert_rate": rounded_share(alerts / curve.alerts[-1])})
+        update = {"calibration": calibration, "threshold": threshold, "profile": profile}
+        return self.model_copy(update=update), alerts
 
     def save(self, path: Path) -> None:
         storage.save(self, path, FORMAT_VERSION)

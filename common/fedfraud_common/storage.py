@@ -21,12 +21,14 @@ class DamagedError(FedfraudError):
     """A stored file is not what was written."""
 
 
-def save(record: Record, path: Path, version: int, *, private: bool = False) -> None:
+def encoded(record: Record, version: int) -> bytes:
+    """The content of the record's file."""
     packed = record.pack()
-    with files.replacing(path, private=private) as file:
-        file.writelines(
-            [f"fedfraud {record.tag} {version}\n".encode(), hashlib.sha256(packed).digest(), packed]
-        )
+    return b"".join([f"fedfraud {record.tag} {version}\n".encode(), hashlib.sha256(packed).digest(), packed])
+
+
+def save(record: Record, path: Path, version: int, *, private: bool = False) -> None:
+    files.write(path, encoded(record, version), private=private)
 
 
 def load(kind: type[Stored], path: Path, version: int) -> Stored:

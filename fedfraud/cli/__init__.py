@@ -5,13 +5,14 @@ from typing import Annotated
 
 import typer
 
-from fedfraud.cli import client, preparing, researcher, scoring, server, serving
+from fedfraud.cli import client, evaluating, preparing, researcher, scoring, server, serving
 from fedfraud.cli.options import new_group
 from fedfraud_common.errors import FedfraudError
 
 app = new_group("Train one fraud detector across sites that may not pool their records.")
 app.add_typer(researcher.app)
 app.add_typer(scoring.app)
+app.add_typer(evaluating.app)
 app.add_typer(serving.app)
 app.add_typer(preparing.app)
 app.add_typer(server.app, name="server")

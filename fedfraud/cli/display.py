@@ -10,8 +10,10 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+from fedfraud.evaluation.wording import span
 from fedfraud.reports import REPORT_FILE
 from fedfraud_common.metrics.curves import Metrics, shown
+from fedfraud_common.metrics.intervals import Intervals
 from fedfraud_common.model import MODEL_FILE
 from fedfraud_server.runtime.outcome import Summary
 from fedfraud_server.runtime.progress import Event
@@ -76,9 +78,17 @@ def metric_cells(metrics: Metrics | None) -> list[str]:
     )
 
 
+def interval_cells(intervals: Intervals) -> list[str]:
+    return list(
+        map(span, (intervals.average_precision, intervals.roc_auc, intervals.precision, intervals.recall))
+    )
+
+
 def show_summary(summary: Summary, out: Path) -> None:
     rows = {"training": summary.training, "validation": summary.validation, "test": summary.test}
     lines = [[name, *metric_cells(metrics)] for name, metrics in rows.items() if metrics]
+    if summary.headline and summary.intervals.recall:
+        lines.append([f"{summary.headline[0]}, 95% interval", *interval_cells(summary.intervals)])
     if comparison := summary.comparison:
         lines.append(["test, rows pooled", *metric_cells(comparison.pooled)])
         lines += [

@@ -3,17 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from fedfraud.cli.display import METRIC_NAMES, metric_cells, printable, show_table
-from fedfraud.evaluation.evaluate import Evaluation
-from fedfraud.reports import percent
+from fedfraud.cli.display import show_table
 from fedfraud_client.audit import AuditLog
 from fedfraud_client.data.pii_screening import Verdict
 from fedfraud_client.policy import Policy
 from fedfraud_common.features.columns import Kind
-from fedfraud_common.metrics.curves import shown
 from fedfraud_server.service.status import JobStatus, Status
 
-_DRIFTS_SHOWN = 10
 _TREATMENT = {
     Kind.NUMBER: "number",
     Kind.CATEGORY: "category",
@@ -82,42 +78,3 @@ def show_status(status: Status) -> None:
     show_table(["Site", "Connected", "Last seen", "Certificate expires", "Trusts the roster", "Key"], rows)
     print()
     show_jobs(status.jobs)
-
-
-def show_evaluation(evaluation: Evaluation) -> None:
-    metrics = evaluation.metrics
-    show_table(
-        ["Rows", "Frauds", *METRIC_NAMES],
-        [[f"{metrics.rows:,}", f"{metrics.frauds:,}", *metric_cells(metrics)]],
-    )
-    print()
-    valued = evaluation.value_caught is not None
-    show_table(
-        ["Alert budget", "Alerts", "Precision", "Recall", *["Fraud value caught"] * valued],
-        (
-            [
-                percent(b.alert_rate),
-                f"{b.alerts:,}",
-                shown(b.precision),
-                shown(b.recall),
-                *[percent(b.value_caught)] * valued,
-            ]
-            for b in evaluation.budgets
-        ),
-    )
-    print()
-    show_table(
-        ["Score", "Rows", "Expected fraud", "Actual fraud"],
-        (
-            [f"{b.low:g} to {b.high:g}", f"{b.rows:,}", percent(b.expected), percent(b.observed)]
-            for b in evaluation.calibration
-        ),
-    )
-    print()
-    drift = [("(the score)", evaluation.score_drift), *evaluation.column_drift.items()][:_DRIFTS_SHOWN]
-    show_table(
-        ["Drift, largest first", "Population stability index"],
-        ([name, shown(index)] for name, index in drift),
-    )
-    for line in (*evaluation.findings, *evaluation.warnings):
-        print("\n" + printable(line))

@@ -4,13 +4,13 @@ from typing import Literal
 
 import numpy as np
 
-from fedfraud_common.arrays import Bools, Doubles, Ints
+from fedfraud_common.arrays import Bools, Doubles, Hashes, Ints
 from fedfraud_common.metrics.curves import Curve
+from fedfraud_common.metrics.intervals import LEAST_OF_A_CLASS, ranking_figures
 from fedfraud_common.serialization import Record
 
 _RESAMPLES = 1000
 _MOST_LEVELS = 500
-_LEAST_FRAUDS = 5
 
 
 class Difference(Record):
@@ -47,25 +47,28 @@ def _levels(scores: Doubles, frauds: Bools) -> Ints:
     return np.searchsorted(cuts, scores) + np.searchsorted(cuts, scores, side="right")
 
 
-def contrast(first: Doubles, second: Doubles, frauds: Bools) -> Contrast:
-    """A paired bootstrap, which draws frauds and legitimate rows apart, each as many as there are."""
+def contrast(first: Doubles, second: Doubles, frauds: Bools, cards: Hashes | None = None) -> Contrast:
+    """A paired bootstrap, which draws frauds and legitimate rows apart, each as many as there are.
+
+    The frauds of one of the `cards` are caught or missed together, so they are drawn together.
+    """
     sizes = {"rows": len(frauds), "frauds": int(frauds.sum())}
-    if min(frauds.sum(), (~frauds).sum()) < _LEAST_FRAUDS:
+    owners = np.arange(frauds.sum(), dtype=np.uint64)
+    if cards is not None:
+        owners = np.where(cards[frauds], cards[frauds], owners)
+    cases, case = np.unique(owners, return_inverse=True)
+    if min(len(cases), (~frauds).sum()) < LEAST_OF_A_CLASS:
         return Contrast(average_precision=None, roc_auc=None, **sizes)
-    width = 2 * _MOST_LEVELS + 1
-    pairs = _levels(first, frauds) * width + _levels(second, frauds)
-    classes = [np.unique(pairs[rows], return_counts=True) for rows in (~frauds, frauds)]
-    levels = [np.divmod(cells, width) for cells, _ in classes]
+    width, levels = 2 * _MOST_LEVELS + 1, [_levels(scores, frauds) for scores in (first, second)]
+    pairs, counts = np.unique((levels[0] * width + levels[1])[~frauds], return_counts=True)
+    models = list(zip(np.divmod(pairs, width), (each[frauds] for each in levels), strict=True))
     random, differences = np.random.default_rng(0), []
     for _ in range(_RESAMPLES):
-        drawn = [random.multinomial(counts.sum(), counts / counts.sum()) for _, counts in classes]
+        legitimate = random.multinomial(counts.sum(), counts / counts.sum())
+        drawn = np.bincount(random.integers(len(cases), size=len(cases)), minlength=len(cases))[case]
         one, other = (
-            _measure(
-                Curve.of_counts(
-                    np.array([np.bincount(levels[c][model], drawn[c], width) for c in (0, 1)], np.int64)
-                )
-            )
-            for model in (0, 1)
+            ranking_figures(np.bincount(of_pairs, legitimate, width), np.bincount(of_frauds, drawn, width))
+            for of_pairs, of_frauds in models
         )
         differences.append(one - other)
     lows, highs = np.quantile(differences, [0.025, 0.975], axis=0)

@@ -1,7 +1,7 @@
 """Carrying out one run: the test rows are set aside before anything else sees the data."""
 
 import time
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -58,7 +58,7 @@ def carry_out(run: Run) -> Result:
         data, run.label, edges=run.edges, test=table.take(test), seed=run.seed, **settings
     ).metrics
     return Result(
-        test=summary.headline[1],
+        test=cast(Metrics, summary.test),
         comparison=summary.comparison,
         history=summary.history,
         seconds=time.process_time() - started,

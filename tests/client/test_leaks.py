@@ -127,7 +127,7 @@ def test_a_model_file_does_not_give_the_class_counts_away(tmp_path):
     model = Consortium(tmp_path, planted_tables()).train().model
     assert model.predictor.base == round(model.predictor.base, 1)
     assert all(
-        share == round(share, 2)
+        share in (round(share, 2), float(f"{share:.0e}"))
         for shares in (*model.profile.features, model.profile.scores)
         for share in shares.shares
     )

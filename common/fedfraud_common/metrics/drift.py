@@ -1,4 +1,4 @@
-"""What the training data looked like, in rounded tenths, and how far other data has moved from that."""
+"""What the training data looked like, in rounded shares, and how far other data has moved from that."""
 
 from typing import Self
 
@@ -9,17 +9,24 @@ from fedfraud_common.arrays import Array, Ints
 from fedfraud_common.limits import MIN_ROWS
 from fedfraud_common.serialization import Record, require
 
-_GROUPS = 10
-_LEAST_SHARE = 0.005
-"""Shares are kept to two decimals, so less than this cannot be told from nothing."""
+_QUANTILES = (0.001, 0.01, *(tenth / 10 for tenth in range(1, 10)), 0.99, 0.999)
+"""Tenths, as the stability index is defined on; and the tails, where fraud is."""
+_HALF_A_PERCENT = 0.005
+
+
+def rounded_share(share: float) -> float:
+    """Whole percents, and one significant figure below that, so that a share is not a count."""
+    return round(float(share), 2) if share >= 0.01 else float(f"{share:.0e}")
 
 
 class Shares(Record):
     """Runs of neighbouring bins, and the share of rows in each."""
 
-    starts: tuple[int, ...] = Field(max_length=_GROUPS + 1)
+    starts: tuple[int, ...] = Field(max_length=len(_QUANTILES) + 1)
     """The first bin of every run but the first."""
     shares: tuple[float, ...]
+    least: float = Field(_HALF_A_PERCENT, gt=0, le=1)
+    """A share below this is kept as 0."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -32,19 +39,29 @@ class Shares(Record):
     @classmethod
     def of_counts(cls, counts: Ints, *, first_apart: bool) -> Self:
         """With `first_apart`, bin 0 is a run of its own: it holds gaps, or unseen categories."""
-        before, rows = counts.cumsum()[:-1], counts.sum()
+        counts = counts.clip(0)
+        before, rows = counts.cumsum()[:-1], max(counts.sum(), MIN_ROWS)
         starts, last = [1] if first_apart else [], counts[0] if first_apart else 0
-        for tenth in range(1, _GROUPS):
-            cut = int(np.abs(before - rows * tenth / _GROUPS).argmin())
+        for quantile in _QUANTILES:
+            cut = int(np.abs(before - rows * quantile).argmin())
             if min(before[cut] - last, rows - before[cut]) >= MIN_ROWS:
                 starts, last = [*starts, cut + 1], before[cut]
-        shares = np.add.reduceat(counts, [0, *starts]) / rows
-        return cls(starts=tuple(starts), shares=tuple(shares.round(2).tolist()))
+        runs = np.add.reduceat(counts, [0, *starts])
+        return cls(
+            starts=tuple(starts),
+            shares=tuple(rounded_share(run / rows) if run >= MIN_ROWS else 0 for run in runs),
+            least=rounded_share(MIN_ROWS / rows),
+        )
+
+    def count(self, bins: Array) -> Ints:
+        """How many of the rows with these bins lie in each run."""
+        return np.bincount(np.searchsorted(self.starts, bins, side="right"), minlength=len(self.shares))
 
     def stability_index(self, bins: Array) -> float:
         """The population stability index of rows with these bins: under 0.1 is stable, over 0.25 is not."""
-        counts = np.bincount(np.searchsorted(self.starts, bins, side="right"), minlength=len(self.shares))
-        then, now = (np.maximum(shares, _LEAST_SHARE) for shares in (self.shares, counts / len(bins)))
+        then, now = (
+            np.maximum(each, _HALF_A_PERCENT) for each in (self.shares, self.count(bins) / len(bins))
+        )
         return float((now - then) @ np.log(now / then))
 
 
@@ -52,3 +69,5 @@ class Profile(Record):
     features: tuple[Shares, ...]
     scores: Shares
     """Over the cells of the fine score grid."""
+    alert_rate: float | None = Field(None, ge=0, le=1)
+    """On the rows that the threshold was fitted to. None for a model that fedfraud 0.1.0 trained."""

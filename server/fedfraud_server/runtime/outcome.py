@@ -6,6 +6,7 @@ from typing import Literal, Self
 
 from fedfraud_common import files
 from fedfraud_common.metrics.curves import Budget, Curve, Metrics, shown
+from fedfraud_common.metrics.intervals import Intervals
 from fedfraud_common.model import MODEL_FILE, Model
 from fedfraud_common.serialization import Record
 
@@ -74,12 +75,15 @@ class Summary(Record):
     budgets: tuple[Budget, ...]
     history: tuple[Round, ...]
     precision_by_recall: tuple[float, ...]
+    intervals: Intervals = Intervals()
+    no_skill: bool = False
+    """With `intervals`, of the `headline`'s rows."""
 
     @property
-    def headline(self) -> tuple[str, Metrics]:
-        """The most independent rows that were measured, and their metrics."""
-        measured = (("test", self.test), ("validation", self.validation), ("training", self.training))
-        return next((rows, metrics) for rows, metrics in measured if metrics)
+    def headline(self) -> tuple[str, Metrics] | None:
+        """The most independent held-out rows, and their metrics. Training rows would flatter the model."""
+        held_out = (("test", self.test), ("validation", self.validation))
+        return next(((rows, metrics) for rows, metrics in held_out if metrics), None)
 
 
 @dataclass(frozen=True)

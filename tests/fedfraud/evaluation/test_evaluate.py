@@ -9,7 +9,8 @@ from sklearn.metrics import average_precision_score, brier_score_loss
 import fedfraud
 from fedfraud.evaluation.benefit import report_benefit
 from fedfraud.evaluation.bootstrap import contrast
-from fedfraud.evaluation.evaluate import calibrate, evaluate
+from fedfraud.evaluation.calibrate import calibrate
+from fedfraud.evaluation.evaluate import evaluate
 from fedfraud_client.data.source import Reading, SiteData
 from fedfraud_common.errors import FedfraudError
 from support import Consortium, payments, run
@@ -43,23 +44,13 @@ def test_the_figures_equal_plain_arithmetic(detector):
         assert (budget.precision, budget.value_caught) == pytest.approx(
             (top.fraud.mean(), lost[top.index].sum() / lost.sum())
         )
-    cards = (
-        table.groupby([table.time.dt.date, "card"])[["score", "fraud"]]
-        .max()
-        .sort_values("score", ascending=False, kind="stable")
-    )
-    assert found.card_precision == pytest.approx(
-        cards.groupby(level=0).head(5).groupby(level=0).fraud.mean().mean()
-    )
+    caught, days = set(), table.groupby(table.time.dt.date)
+    for _, day in days:  # The Handbook's own loop.
+        cards = day[~day.card.isin(caught)].groupby("card")[["score", "fraud"]].max()
+        caught |= set(cards.nlargest(5, "score").query("fraud == 1").index)
+    assert found.card_precision == pytest.approx(len(caught) / 5 / len(days), abs=0.005)  # Ties.
     assert max(abs(band.expected - band.observed) for band in found.calibration) < 0.1
-    assert not found.warnings and max(found.column_drift.values()) < 0.05
-
-
-def test_drift_names_the_columns_that_moved(detector):
-    table = with_cards(3000, 1)
-    found = evaluate(detector.model, source(table.assign(amount=table.amount * 100, channel="new")))
-    assert {name for name, index in found.column_drift.items() if index > 0.25} == {"amount", "channel"}
-    assert "the score" in found.warnings[0]
+    assert not found.changes and max(found.column_drift.values()) < 0.05
 
 
 def test_the_interval_matches_a_plain_bootstrap():

@@ -1,0 +1,75 @@
+"""A bank's table under a model: the scores, and the columns that judge them."""
+
+from dataclasses import dataclass, fields, replace
+from datetime import date
+from typing import Self
+
+import numpy as np
+
+from fedfraud.scoring.detector import Detector
+from fedfraud_client.data.source import SiteData
+from fedfraud_common.arrays import Array, Bools, Doubles, Floats, Hashes, Ints
+from fedfraud_common.errors import FedfraudError
+from fedfraud_common.features.columns import Kind
+from fedfraud_common.model import Model, TrainedJob
+
+
+@dataclass(frozen=True)
+class Scored:
+    values: list[Floats]
+    """Of each feature."""
+    margins: Doubles
+
+    @classmethod
+    def of(cls, model: Model, source: SiteData) -> Self:
+        graph = Detector(model).graph_of(source)
+        values = model.encoder.values(source.read(model.encoder.kinds) if model.encoder.kinds else {}, graph)
+        return cls(values, model.predictor.margins(model.encoder, values, graph))
+
+    def take(self, rows: Bools) -> "Scored":
+        return self if rows.all() else Scored([each[rows] for each in self.values], self.margins[rows])
+
+
+@dataclass(frozen=True)
+class Truth:
+    """The columns that have a role in the job. Those that the table lacks are None."""
+
+    labels: Array
+    """1 for fraud, 0 for any other class, and -1 for a row without a label."""
+    amounts: Floats | None = None
+    cards: Hashes | None = None
+    times: Doubles | None = None
+    """Seconds on the local clock."""
+
+    @classmethod
+    def of(cls, job: TrainedJob, source: SiteData, rows: int) -> Self:
+        """Each column is read as its role needs, whatever the model makes of it."""
+        roles = {"labels": (job.label, Kind.LABEL), "amounts": (job.amount, Kind.NUMBER)}
+        roles["cards"] = (job.entity, Kind.IDENTITY)
+        if job.time and source.find(job.time):  # A time that is a plain number is taken as seconds.
+            roles["times"] = (job.time, Kind.NUMBER if source.kind(job.time) is Kind.NUMBER else Kind.TIME)
+        present = {role: (name, kind) for role, (name, kind) in roles.items() if name and source.find(name)}
+        columns = source.read(dict(present.values()), job.labelling) if present else {}
+        found = {role: columns[name] for role, (name, _) in present.items()}
+        classes = found.pop("labels", np.full(rows, -1, np.int8))
+        return cls(np.where(classes > 1, 0, classes), **found)
+
+    @property
+    def frauds(self) -> Bools:
+        frauds: Bools = self.labels == 1
+        return frauds
+
+    def since(self, day: date | None, origin: str) -> Bools:
+        """Which rows are of that day or later; all of them without one."""
+        if day is None:
+            return np.ones(len(self.labels), bool)
+        if self.times is None:
+            raise FedfraudError(f"--since needs a model whose job names `time`, and that column in {origin}")
+        rows: Bools = self.times >= np.datetime64(day, "s").astype(float)
+        if not rows.any():
+            raise FedfraudError(f"{origin} has no row from {day} or later")
+        return rows
+
+    def take(self, rows: Bools | Ints) -> "Truth":
+        columns = {field.name: getattr(self, field.name) for field in fields(self)}
+        return replace(self, **{name: column[rows] for name, column in columns.items() if column is not None})

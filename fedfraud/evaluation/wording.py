@@ -1,0 +1,18 @@
+"""Figures as reports and messages write them."""
+
+from fedfraud_common.metrics.intervals import Interval
+
+
+def percent(share: float | None) -> str:
+    """Two figures for a small share, so that 0.17% does not show as 0%."""
+    if share is None:
+        return "undefined"
+    return f"{100 * share:.2g}%" if 1e-6 < share < 0.1 else f"{share:.0%}"
+
+
+def span(interval: Interval | None) -> str:
+    return "" if interval is None else "{:.3f} to {:.3f}".format(*interval)
+
+
+def times(ratio: float | None) -> str:
+    return "undefined" if ratio is None else f"{ratio:.2f}"

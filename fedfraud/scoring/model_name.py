@@ -1,0 +1,40 @@
+"""What tells one model from another in a report: its job, its hash and its training period."""
+
+import hashlib
+from datetime import date
+from pathlib import Path
+
+from fedfraud_common import storage
+from fedfraud_common.model import FORMAT_VERSION, Model
+from fedfraud_common.serialization import Record
+
+
+class ModelName(Record):
+    method: str
+    job: str | None
+    hash: str
+    """The start of the file's SHA-256, which is also the version that the service reports."""
+    trained: date | None
+    period: tuple[str, str] | None
+
+    def __str__(self) -> str:
+        job = f"job {self.job} on {self.trained}" if self.job else "an unrecorded job"
+        rows = "rows from {} to {}".format(*self.period) if self.period else "rows of no recorded period"
+        return f"{self.method} {self.hash}, trained by {job}, on {rows}"
+
+
+def file_hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def named(model: Model | Path) -> tuple[Model, ModelName]:
+    """The model and its name. One in memory has the hash of the file that it would be saved as."""
+    content = model.read_bytes() if isinstance(model, Path) else storage.encoded(model, FORMAT_VERSION)
+    model = Model.load(model) if isinstance(model, Path) else model
+    return model, ModelName(
+        method=model.job.model,
+        job=model.job_id,
+        hash=file_hash(content),
+        trained=model.trained,
+        period=model.period,
+    )

@@ -1,5 +1,6 @@
 """A job: which model to train, on which columns, with which settings."""
 
+import math
 import tomllib
 from collections.abc import Iterable, Mapping
 from typing import Annotated, ClassVar, Literal, Self, get_args
@@ -22,6 +23,8 @@ from fedfraud_common.limits import (
 from fedfraud_common.serialization import require
 
 MAX_ROUNDS = 100_000
+MAX_LEAF = 10_000
+"""So that two capped row counts leave room for their code in one word."""
 
 Permission = Literal["local-trees", "unmasked-updates"]
 """What may leave a site besides masked sums, if the site allows it by name."""
@@ -248,17 +251,31 @@ class LogisticJob(AveragingJob):
 
 
 class GrownJob(Job):
-    """Trees grown from summed histograms, exactly as they would grow on the pooled rows."""
+    """Trees that the sites grow together, from noisy sums over shuffled candidate splits."""
+
+    leaves: ClassVar[Literal["log-odds", "probabilities"]] = "probabilities"
+    columns_by_tree: ClassVar[bool] = False
+    """Whether a tree draws its columns once, and not afresh at each node."""
 
     bins: Bins = 64
     trees: TreeCount
     depth: Depth
     column_share: Share | None = None
-    min_leaf: int = Field(MIN_ROWS, ge=MIN_ROWS)
+    cuts: int = Field(8, ge=1, le=255)
+    min_leaf: int = Field(MIN_ROWS, ge=MIN_ROWS, le=MAX_LEAF)
+
+    def columns_considered(self, features: int) -> int:
+        return math.ceil(features * self.column_share if self.column_share else math.sqrt(features))
+
+    def trees_together(self, rows: int) -> int:
+        """How many trees grow side by side. Each holds a list of its rows, which bounds a site's memory."""
+        return min(100, max(1, 2**26 // rows))
 
 
 class BoostJob(GrownJob):
-    description: ClassVar[str] = "Gradient-boosted trees, grown from the sites' summed gradients"
+    leaves: ClassVar[Literal["log-odds", "probabilities"]] = "log-odds"
+    columns_by_tree: ClassVar[bool] = True
+    description: ClassVar[str] = "Gradient-boosted trees, grown from shuffled, noisy sums"
 
     model: Literal["boost"] = "boost"
     trees: TreeCount = 1000
@@ -275,6 +292,14 @@ class BoostJob(GrownJob):
     follows_edges: bool = False
     """Set when no model was named: the job becomes `graph-boost` if every site has edges."""
 
+    def columns_considered(self, features: int) -> int:
+        """A wide table needs a smaller share."""
+        return math.ceil(features * (self.column_share or min(0.7, 4 / math.sqrt(features))))
+
+    def trees_together(self, rows: int) -> int:
+        """Each takes a small step, so several can start from the same gradients, in the same round trips."""
+        return self.side_by_side or min(8, max(1, int(0.4 / self.learning_rate)))
+
     def with_edges(self) -> "AnyJob | None":
         if not self.follows_edges:
             return None
@@ -290,7 +315,7 @@ class GraphBoostJob(BoostJob, GraphJob):
 
 
 class ForestJob(GrownJob):
-    description: ClassVar[str] = "A random forest, grown from the sites' summed gradients"
+    description: ClassVar[str] = "A random forest, grown from shuffled, noisy sums"
 
     model: Literal["forest"] = "forest"
     trees: TreeCount = 100
@@ -298,12 +323,13 @@ class ForestJob(GrownJob):
 
 
 class TreeJob(GrownJob):
-    description: ClassVar[str] = "One decision tree, grown from the sites' summed gradients"
+    description: ClassVar[str] = "One decision tree, grown from shuffled, noisy sums"
 
     model: Literal["tree"] = "tree"
     trees: Literal[1] = 1
     depth: Depth = 8
     column_share: Share = 1
+    cuts: int = Field(255, ge=1, le=255)
 
 
 class MergeJob(Job):

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
+from fedfraud.research.folds import Fold, Folds
 from fedfraud_common.secagg.masking import digest
 from fedfraud_common.serialization import Record
 
@@ -32,17 +33,21 @@ class Run(Record):
     label: str
     test_share: float
     seed: int
+    fold: Fold | None = None
+    top_cards: int = 100
     settings: Settings
 
     def result_path(self, out: Path) -> Path:
         """It changes with the settings, the data and fedfraud's version, so no result is stale."""
         states = (Path(path).stat() for path in (self.data, self.edges) if path)
         stamp = (version("fedfraud"), [(state.st_size, state.st_mtime_ns) for state in states])
-        return out / "runs" / f"{digest(self.pack(), repr(stamp).encode()).hex()[:20]}.json"
+        return (
+            out / "runs" / f"{digest(self.model_dump_json().encode(), repr(stamp).encode()).hex()[:20]}.json"
+        )
 
 
 class Cell(Record):
-    """One row of a study's table: a variant at a point of the grid, run once for each seed."""
+    """One row of a study's table: a variant at a point of the grid, run once for each fold and seed."""
 
     variant: str
     point: Settings
@@ -54,6 +59,8 @@ class Experiment(Record):
     edges: str | None = None
     label: str
     test_share: float = Field(0.2, gt=0, lt=1)
+    folds: Folds | None = None
+    top_cards: int = Field(100, ge=1)
     seeds: tuple[int, ...] = Field((0, 1, 2), min_length=1)
     measures: tuple[
         Literal[
@@ -65,6 +72,7 @@ class Experiment(Record):
             "accuracy",
             "macro_recall",
             "macro_f1",
+            "card_precision",
         ],
         ...,
     ] = Field(("average_precision", "roc_auc"), min_length=1)
@@ -85,8 +93,11 @@ class Experiment(Record):
                     label=self.label,
                     test_share=self.test_share,
                     seed=seed,
+                    fold=fold,
+                    top_cards=self.top_cards,
                     settings=dict(sorted((self.settings | study.settings | own | point).items())),
                 )
+                for fold in (self.folds.each() if self.folds else [None])
                 for seed in study.seeds or self.seeds
             )
             cells.append(Cell(variant=variant, point=point, runs=runs))

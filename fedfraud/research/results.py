@@ -14,7 +14,7 @@ class StudyTable:
     study: Study
     cells: list[Cell]
     columns: dict[str, list[list[float]]]
-    """For each measure and each cell, a value for each seed. NaN is undefined, or a target not reached."""
+    """For each measure and each cell, a value for each run. NaN is undefined, or a target not reached."""
 
     @property
     def header(self) -> list[str]:
@@ -45,8 +45,9 @@ def tabulate(experiment: Experiment, study: Study, cells: list[Cell], out: Path)
     from fedfraud.research.runs import Result
 
     def figures(result: Result) -> dict[str, float | None]:
-        found: dict[str, float | None] = {name: getattr(result.test, name) for name in experiment.measures}
-        first = experiment.measures[0]
+        measured = dict(result.test) | {"card_precision": result.card_precision}
+        found: dict[str, float | None] = {name: measured[name] for name in experiment.measures}
+        first = next((name for name in found if name != "card_precision"), "average_precision")
         if comparison := result.comparison:
             alone = [
                 value

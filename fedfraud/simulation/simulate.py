@@ -4,7 +4,7 @@ import copy
 import os
 import secrets
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -21,6 +21,7 @@ from fedfraud_client.data.pii_screening import screen
 from fedfraud_client.data.source import Reading, SiteData, open_table
 from fedfraud_client.data.table import Table
 from fedfraud_common import files
+from fedfraud_common.arrays import Doubles
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.columns import Kind, column_key
 from fedfraud_common.features.graph import Graph
@@ -28,6 +29,7 @@ from fedfraud_common.job import AnyJob, Job, make_job
 from fedfraud_common.limits import MAX_SITES
 from fedfraud_common.metrics.curves import Metrics
 from fedfraud_server.preparation.column_agreement import agree_columns
+from fedfraud_server.runtime.headline import headed_by
 from fedfraud_server.runtime.outcome import Comparison, Outcome, Summary
 from fedfraud_server.runtime.progress import Event, Progress
 from fedfraud_server.runtime.run import OwnStrategy
@@ -43,6 +45,8 @@ class Simulation:
     model: Detector
     metrics: Summary
     """What metrics.json holds."""
+    test_scores: Doubles | None = field(default=None, repr=False)
+    """Of each row of `test`; for a graph, of every node."""
 
 
 def simulate(
@@ -88,7 +92,7 @@ def simulate(
     if out is not None:
         files.require_folder(Path(out))
     progress, source = Progress(on_progress), SiteData(data, edges, reading)
-    everything = _read(source, the_job, progress)
+    everything = read_rows(source, the_job, progress)
     trial = None
     if test is not None:
         everything, trial = holdout.from_table(everything, source.table, open_table(test, reading), the_job)
@@ -99,22 +103,18 @@ def simulate(
     if everything.whole_graph:
         _report_dropped(everything.whole_graph, shares, progress)
     outcome = train_in_process(the_job, shares, progress, strategy)
-    summary = outcome.summary
+    summary, scores = outcome.summary, None
     if trial is not None:
-        metrics, curve = trial.measure(outcome.model, shares.values())
-        summary = summary.model_copy(
-            update={
-                "test": metrics,
-                "budgets": curve.budgets(),
-                "precision_by_recall": curve.precision_by_recall(),
-            }
-        )
+        scores = trial.scores(outcome.model, shares.values())
+        if test is not None and (leak := trial.leak_warning(everything, the_job)):
+            progress.warn(leak)
+        summary = headed_by(summary, "test", trial.measure(outcome.model, scores), progress)
         if compare:
             comparison = _compare(the_job, unused, everything, shares, trial, progress)
             summary = summary.model_copy(update={"comparison": comparison})
     if out is not None:
         publish(Outcome(outcome.model, summary), Path(out))
-    return Simulation(Detector(outcome.model), summary)
+    return Simulation(Detector(outcome.model), summary, scores)
 
 
 def _registered(module: "Builder") -> str:
@@ -134,7 +134,7 @@ def _check_request(job: Job, sites: int | None, has_edges: bool, strategy: OwnSt
         raise FedfraudError(f"{job.model} is neither averaged nor merged, so it takes no Flower strategy")
 
 
-def _read(source: SiteData, job: Job, progress: Progress) -> Share:
+def read_rows(source: SiteData, job: Job, progress: Progress) -> Share:
     """The rows to deal out: all nodes of a graph, and otherwise those with a label."""
     kinds = _choose_columns(source.table, job, progress)
     columns = source.read(kinds, job.labelling)
@@ -204,7 +204,7 @@ def _compare(
     def on_its_own(name: str, share: Share, graphs: Iterable[Share]) -> Metrics:
         progress.note(f"Training {name} for comparison")
         outcome = train_in_process(job, {name: share}, Progress(), copy.deepcopy(strategy))
-        return trial.measure(outcome.model, graphs)[0]
+        return trial.measure(outcome.model, trial.scores(outcome.model, graphs)).metrics
 
     alone: dict[str, Metrics | None] = {}
     for name, share in shares.items():

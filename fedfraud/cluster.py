@@ -32,7 +32,7 @@ class Cluster:
             self.root / name, name, str(data), str(edges) if edges else None, settings
         )
         self.folder.approve(site.path / REQUEST, kit := self.root / f"{name}.kit")
-        site.join(kit)
+        site.enrolment.join(kit)
         self.sites[name] = site
         return site
 

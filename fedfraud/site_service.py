@@ -1,12 +1,17 @@
-"""A running site: its connection, and after each job its benefit report."""
+"""A running site: its connection, and after each job the job's report and the benefit report."""
 
 import queue
 import subprocess
 import sys
 import threading
 
+from fedfraud import reports
 from fedfraud_client.folder import SiteFolder
+from fedfraud_client.results import METRICS
 from fedfraud_client.transport.connection import Connection
+from fedfraud_common import files
+from fedfraud_common.model import Model
+from fedfraud_server.runtime.outcome import Outcome, Summary
 
 
 class _Reporter:
@@ -19,7 +24,9 @@ class _Reporter:
         threading.Thread(target=self._work, name="fedfraud-benefit", daemon=True).start()
 
     def request(self, job_id: str) -> None:
-        if self._site.policy().benefit_report:
+        write_report(self._site, job_id)
+        note = self._site.notes.get(job_id)
+        if note and note.preparation and self._site.policy().benefit_report:
             self._jobs.put(job_id)
 
     def _work(self) -> None:
@@ -33,6 +40,17 @@ class _Reporter:
     def stop(self) -> None:
         if self._process:
             self._process.terminate()
+
+
+def write_report(site: SiteFolder, job_id: str) -> None:
+    """The page is made here from the job's figures, so the coordinator chooses none of its markup."""
+    folder = site.results.report_folder(job_id)
+    try:
+        summary = Summary.model_validate_json((folder / METRICS).read_bytes())
+        page = reports.job_page(Outcome(Model.load(site.results.model_path(job_id)), summary))
+        files.write(folder / reports.REPORT_FILE, page, private=True)
+    except Exception as error:  # The model is stored, and a page that fails must not refuse it.
+        site.log.warning("Job %s has no report: %r", job_id, error)
 
 
 def run_site(site: SiteFolder) -> None:

@@ -40,6 +40,8 @@ def inspect(
     with noting():
         columns = listed_kinds(policy, records := site.records())
         kinds = job.resolve(columns)
+        if not problems:
+            site.check_roles(job, records)
         # No row is read for a job that the policy refuses. Comparing the columns finds a missing role.
         if not problems and kinds.keys() >= set(job.required_columns.values()):
             LabelledColumns(records, job, kinds)

@@ -1,68 +1,40 @@
-"""A site's folder: its settings, its key, the roster that it trusts, its log and its models."""
+"""A site's folder: its settings, its key, whom it trusts, its log, and its jobs with their results."""
 
 import logging
+import os
+import re
 from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
 
-import tomli_w
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
-from pydantic import Field
 
+from fedfraud_client import enrolment, mandate, results
 from fedfraud_client.audit import AuditLog, Entry
 from fedfraud_client.data.pii_screening import Verdict, screen
-from fedfraud_client.data.source import Reading, SiteData
-from fedfraud_client.policy import Policy
-from fedfraud_client.site import Preparation
+from fedfraud_client.data.source import SiteData
+from fedfraud_client.job_notes import JobNote, JobNotes
+from fedfraud_client.mandate import Mandate
+from fedfraud_client.settings import FORMAT_VERSION, SiteSettings
+from fedfraud_client.site import Preparation, Records
 from fedfraud_common import files
 from fedfraud_common.errors import Code, FedfraudError, SiteError
-from fedfraud_common.model import Model
-from fedfraud_common.protocol.messages import Open
-from fedfraud_common.protocol.transport import Address, Kit
+from fedfraud_common.job import Job
+from fedfraud_common.protocol.messages import Close, Missed, Open
 from fedfraud_common.secagg import identity
 from fedfraud_common.secagg.masking import digest
-from fedfraud_common.secagg.roster import Roster, SiteName
+from fedfraud_common.secagg.roster import Roster
 from fedfraud_common.secagg.secret import Secret
-from fedfraud_common.serialization import Record
 
-SETTINGS, KEY, REQUEST, KIT = "site.toml", "site.key", "request.pem", "kit.toml"
-ROSTER, PROPOSED_ROSTER = "roster.toml", "roster.proposed.toml"
-AUDIT_LOG, LOG = "audit.jsonl", "site.log"
-MODELS, JOBS = "models", "jobs"
+SETTINGS, KEY, REQUEST, PINNED = "site.toml", "site.key", "request.pem", "pinned.toml"
+AUDIT_LOG, LOG, JOBS, LAST_DECISION = "audit.jsonl", "site.log", "jobs", "last-decision"
 
-_SETTINGS_HEADING = """\
-# This site's data and policy. It is read afresh for every job.
-#   columns     the only columns whose names and masked sums may leave
-#   keys        columns that a job may use here as its `entity` or `id`; they never leave
-#   min_cohort  the fewest sites that a sum may cover
-#   models      the models that this site will train
-#   allow       what else may leave: "local-trees", "unmasked-updates"
-
-"""
-
-
-class SiteSettings(Policy, Reading):
-    """site.toml."""
-
-    format: Literal[1] = 1
-    name: SiteName
-    data: str
-    """A file, a folder or a pattern. A relative one starts at the site's folder."""
-    edges: str | None = None
-    address: Address | None = None
-    """Another of the coordinator's names than the one in the kit."""
-    proxy: str | None = Field(None, pattern=r"^http://([^\s/@]+@)?([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?/?$")
-    benefit_report: bool = True
-
-
-class JobNote(Record):
-    """What the site remembers of a job, in jobs/<job>.toml."""
-
-    format: Literal[1] = 1
-    roster: Roster
-    fingerprint: str
-    preparation: Preparation | None = None
+_OWN_FILES = (
+    *(SETTINGS, KEY, REQUEST, AUDIT_LOG, f"{LOG}*", enrolment.KIT, "roster*.toml"),
+    *(pattern for folder in (JOBS, results.MODELS, "benefits") for pattern in (folder, f"{folder}/*")),
+)
+"""All that fedfraud 0.1.0 wrote. A user's own files here, such as the data, are left as they are."""
 
 
 class SiteFolder:
@@ -70,20 +42,26 @@ class SiteFolder:
         if not (path / SETTINGS).is_file():
             raise FedfraudError(f"{path} is not a site's folder; make one with `fedfraud client init`")
         self.path = path
+        self.notes = JobNotes(path / JOBS)
+        self.results = results.Results(path)
+        self._settings: tuple[bytes, SiteSettings] | None = None
         self.name = self.policy().name
-        try:
-            self.key = identity.key_from_pem((path / KEY).read_bytes())
-        except ValueError as error:
-            raise FedfraudError(f"{path / KEY} is damaged") from error
+        self.key = identity.load_key(path / KEY)
         self.log = logging.getLogger(f"fedfraud.site.{self.name}")
         self.audit = AuditLog(path / AUDIT_LOG)
+        self.enrolment = enrolment.Enrolment(path, self.name, self.key, self.log)
         self.on_model: Callable[[str], None] = lambda job_id: None
+        if self.policy().format < FORMAT_VERSION and os.access(path, os.W_OK):
+            self._migrate()
 
     @classmethod
     def create(
         cls, path: Path, name: str, data: str, edges: str | None, chosen: Mapping[str, object]
     ) -> tuple["SiteFolder", list[Verdict]]:
-        """A new site that lists every column that does not look personal, and the verdict on each."""
+        """A new site that lists every column that does not look personal, and the verdict on each.
+
+        A key that is there already is kept, so a site that has lost only its site.toml stays a member.
+        """
         if (path / SETTINGS).exists():
             raise FedfraudError(f"{path} is a site's folder already; edit its {SETTINGS}, or choose another")
         places = {
@@ -91,83 +69,90 @@ class SiteFolder:
             for key, place in (("data", data), ("edges", edges))
             if place
         }
-        settings = SiteSettings.from_settings({"name": name, "columns": (), **places, **chosen}, "options")
-        verdicts = screen(SiteData(data, edges, settings).table)
+        given = {"format": FORMAT_VERSION, "name": name, "columns": (), **places, **chosen}
+        settings = SiteSettings.from_settings(given, "options")
+        records = SiteData(data, edges, settings)
+        if settings.label:
+            mandate.check_label(records.table.require(settings.label), records)
+        verdicts = screen(records.table)
         listed = {
             "columns": [verdict.name for verdict in verdicts if not verdict.withheld_as],
             "keys": [verdict.name for verdict in verdicts if verdict.is_key],
         }
         settings = SiteSettings.from_settings(settings.model_dump() | listed, data)
-        path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        key = identity.new_key()
-        request = x509.CertificateSigningRequestBuilder().subject_name(identity.subject(settings.name))
-        files.write(path / KEY, identity.key_to_pem(key), private=True)
-        files.write(path / REQUEST, request.sign(key, hashes.SHA256()).public_bytes(identity.PEM))
-        written = settings.model_dump(exclude_none=True)
-        ordered = {name: written.pop(name) for name in ("format", "name", "data")} | written
-        files.write(path / SETTINGS, _SETTINGS_HEADING + tomli_w.dumps(ordered))
+        _make_identity(path, settings.name)
+        files.write(path / SETTINGS, settings.text(), private=True)
+        _make_private(path)
         return cls(path), verdicts
 
+    def _migrate(self) -> None:
+        """From version 1: the folder becomes private and gains its latest model. Notes migrate when read."""
+        _make_private(self.path)
+        if jobs := self.results.jobs():
+            self.results.make_latest(jobs[-1])
+        settings = (self.path / SETTINGS).resolve()
+        if os.access(settings, os.W_OK):  # Else it is managed elsewhere, and version 1 goes on being read.
+            line = f"format = {FORMAT_VERSION}"
+            text, found = re.subn(r"(?m)^\W*format\W*=\s*1\b", line, settings.read_text("utf-8-sig"), count=1)
+            files.write(settings, text if found else f"{line}\n{text}", private=True)
+
     def policy(self) -> SiteSettings:
-        try:
-            return SiteSettings.load_toml(self.path / SETTINGS)
-        except FedfraudError as error:
-            raise SiteError(Code.BAD_SETTINGS, str(error)) from error
+        """The same object for as long as the file is the same."""
+        content = (self.path / SETTINGS).read_bytes()
+        if self._settings is None or self._settings[0] != content:
+            try:
+                self._settings = content, SiteSettings.load_toml(self.path / SETTINGS)
+            except FedfraudError as error:
+                raise SiteError(Code.BAD_SETTINGS, str(error)) from error
+        return self._settings[1]
 
     def records(self) -> SiteData:
         settings = self.policy()
         edges = self.path / Path(settings.edges).expanduser() if settings.edges else None
         return SiteData(self.path / Path(settings.data).expanduser(), edges, settings)
 
-    def join(self, kit_path: Path) -> Kit:
-        kit = Kit.load_toml(kit_path)
-        try:
-            certificate = x509.load_pem_x509_certificate(kit.certificate.encode())
-            certificate.verify_directly_issued_by(x509.load_pem_x509_certificate(kit.authority.encode()))
-        except Exception as error:  # `cryptography` raises three unrelated types here.
-            raise FedfraudError(f"{kit_path} is damaged; ask the coordinator for a new kit") from error
-        holder = identity.common_name(certificate)
-        if holder != self.name or identity.public_text(certificate) != identity.public_text(self.key):
-            raise FedfraudError(f"{kit_path} was made for {holder!r} and another key, not for this site")
-        kit.save_toml(self.path / KIT)
-        return kit
-
-    def kit(self) -> Kit:
-        if not (self.path / KIT).exists():
-            raise FedfraudError(f"{self.name} has not joined a coordinator; run `fedfraud client join`")
-        return Kit.load_toml(self.path / KIT)
-
-    def roster(self, name: str = ROSTER) -> Roster | None:
-        return Roster.load_toml(self.path / name) if (self.path / name).exists() else None
-
     def admit(self, roster: Roster, *, pin: bool) -> None:
-        pinned = self.roster()
-        if pinned is None and pin:
-            roster.save_toml(self.path / ROSTER)
-            self.log.info("Pinned the roster: %s", ", ".join(roster.names))
-        elif pinned == roster:
-            (self.path / PROPOSED_ROSTER).unlink(missing_ok=True)
-        elif pinned:
-            roster.save_toml(self.path / PROPOSED_ROSTER)
-            raise SiteError(
-                Code.ROSTER_CHANGED,
-                f"the roster has changed ({'; '.join(roster.changes_from(pinned))}). "
-                f"If that is right, run `fedfraud client trust {self.path}`",
-            )
+        self.enrolment.admit(roster, pin=pin)
 
-    def roster_stamp(self) -> int | None:
-        """It changes whenever another roster is pinned."""
-        return (self.path / ROSTER).stat().st_mtime_ns if (self.path / ROSTER).exists() else None
+    def trust(self, fingerprint: str) -> Roster | None:
+        trusted = self.enrolment.trust(fingerprint)
+        self._note_decision(f"trusted the roster {fingerprint}")
+        return trusted
 
-    def proposed_changes(self) -> list[str]:
-        proposed, pinned = self.roster(PROPOSED_ROSTER), self.roster()
-        return proposed.changes_from(pinned) if proposed and pinned else []
+    def approve(self, job_id: str) -> None:
+        self.notes.approve(job_id)
+        self._note_decision(f"approved job {job_id}")
 
-    def trust(self) -> list[str]:
-        """Accept the roster that the coordinator last showed, and say what that changes."""
-        if changes := self.proposed_changes():
-            (self.path / PROPOSED_ROSTER).replace(self.path / ROSTER)
-        return changes
+    def _note_decision(self, text: str) -> None:
+        files.write(self.path / LAST_DECISION, f"{datetime.now(UTC).isoformat()} {text}\n", private=True)
+
+    def last_decision(self) -> str:
+        """A running site watches this."""
+        return path.read_text() if (path := self.path / LAST_DECISION).exists() else ""
+
+    def pinned(self) -> Mandate | None:
+        """What earlier jobs have pinned, unless site.toml has turned to another label since."""
+        if not (self.path / PINNED).exists():
+            return None
+        pinned = Mandate.load_toml(self.path / PINNED)
+        return pinned if pinned.has_label(self.policy().label) else None
+
+    def check_roles(self, job: Job, records: Records) -> None:
+        mandate.check_job(job, self.policy(), self.pinned(), records, self.policy().keys)
+
+    def begin(self, opening: Open, records: Records) -> None:
+        self.check_roles(opening.job, records)
+        self.notes.begin(opening, needs_approval=self.policy().approve == "each")
+
+    def confirm_data(self, opening: Open, fingerprint: str) -> None:
+        self.notes.confirm_data(opening, fingerprint)
+
+    def prepared(self, opening: Open, preparation: Preparation) -> None:
+        self.notes.note_preparation(opening.job_id, preparation)
+        pinned = self.pinned()
+        if (wider := Mandate.of(pinned or Mandate(), opening.job)) != pinned:
+            wider.save_toml(self.path / PINNED, private=True)
+            self.log.info("Pinned for later jobs: %s", wider.model_dump(exclude_none=True))
 
     def seed(self, context: bytes) -> Secret:
         return Secret(digest(b"fedfraud seed", identity.key_to_pem(self.key))).derive("job", context)
@@ -178,27 +163,38 @@ class SiteFolder:
     def record(self, entry: Entry) -> None:
         self.audit.append(entry)
 
-    def job_note(self, job_id: str) -> JobNote | None:
-        path = self.path / JOBS / f"{job_id}.toml"
-        return JobNote.load_toml(path) if path.exists() else None
+    def keep(self, close: Close, result: bytes, missed: Missed | None) -> None:
+        job_id, model = close.job_id, close.model
+        assert model is not None
+        note = self.notes.get(job_id)
+        if note and note.result == result.hex():
+            return  # The receipt was lost on its way.
+        self.notes.check_unused(job_id)
+        if missed:
+            self.admit(missed.roster, pin=True)
+            note = JobNote(roster=results.vouching(missed, result, model.members))
+        elif note is None or not note.is_closed_by(model):
+            raise SiteError(Code.OTHER_MODEL, f"the model is not one of job {job_id}, as it was opened here")
+        self.results.store(job_id, model, close.report)
+        if not missed or job_id == self.results.jobs()[-1]:
+            self.results.make_latest(job_id)
+        self.notes.save(job_id, note.model_copy(update={"result": result.hex()}))
+        self.log.info("Job %s is done; the model is %s", job_id, self.results.model_path(job_id))
+        self.log.info("The audit log's head is %s", self.audit.head)
+        self.on_model(job_id)
 
-    def confirm_data(self, opening: Open, fingerprint: str) -> None:
-        note = self.job_note(opening.job_id)
-        if note is None or note.roster != opening.roster:  # On a new roster a job starts afresh.
-            JobNote(roster=opening.roster, fingerprint=fingerprint).save_toml(
-                self.path / JOBS / f"{opening.job_id}.toml"
-            )
-        elif note.fingerprint != fingerprint:
-            raise SiteError(Code.DATA_CHANGED, f"the data has changed since job {opening.job_id} began")
 
-    def model_path(self, job_id: str) -> Path:
-        return self.path / MODELS / f"{job_id}.fedfraud"
+def _make_identity(path: Path, name: str) -> None:
+    if (path / REQUEST).exists() and not (path / KEY).exists():
+        raise FedfraudError(f"{path} holds a {REQUEST} but no {KEY}; restore the key, or choose a new folder")
+    files.make_folder(path.parent)
+    files.make_folder(path, private=True)
+    key = identity.kept_key(path / KEY)
+    request = x509.CertificateSigningRequestBuilder().subject_name(identity.subject(name))
+    files.write(path / REQUEST, request.sign(key, hashes.SHA256()).public_bytes(identity.PEM), private=True)
 
-    def keep(self, job_id: str, model: Model, preparation: Preparation) -> None:
-        model.save(self.model_path(job_id))
-        self.log.info("Job %s is done; the model is %s", job_id, self.model_path(job_id))
-        if preparation.kinds and (note := self.job_note(job_id)):
-            note.model_copy(update={"preparation": preparation}).save_toml(
-                self.path / JOBS / f"{job_id}.toml"
-            )
-            self.on_model(job_id)
+
+def _make_private(path: Path) -> None:
+    for own in (path, *(found for pattern in _OWN_FILES for found in path.glob(pattern))):
+        if own.stat().st_uid == os.geteuid() or own == path:
+            files.make_private(own)

@@ -7,11 +7,12 @@ Every request comes in through `Gate.answer`, and what that returns is all that 
     sealed parts     its part of the sites' secret, encrypted for each other site
     findings         those columns again, and error codes
     a masked sum     int64s that mean nothing until a whole cohort's are added up
+    a receipt        its signature for a finished job's model and report
     nothing          an acknowledgement
     an error         a fixed code, and perhaps the name of a listed column
 
 Local trees and unmasked updates go out only if the policy allows them by name. A reply is in the audit
-log before it is returned.
+log, on disk, before it is returned.
 """
 
 import hashlib
@@ -38,12 +39,15 @@ from fedfraud_common.protocol.messages import (
     Inspect,
     Introduction,
     Link,
+    Missed,
     Offer,
     Open,
+    Receipt,
     Request,
     Sealed,
     Step,
     Unseal,
+    receipt_statement,
 )
 from fedfraud_common.protocol.questions import (
     LocalTrees,
@@ -66,9 +70,12 @@ class Reply:
         "masked sum",
         "local trees",
         "unmasked update",
+        "receipt",
         "nothing",
     ]
     body: bytes = b""
+    codes: tuple[str, ...] | None = None
+    """Those in the body, for the audit log."""
 
 
 @dataclass(frozen=True)
@@ -163,8 +170,9 @@ class Gate:
             case Step():
                 return self._step(head, request)
             case Close():
-                self._hear_facts(request, slice(1, None))
-                self._close(head)
+                return self._close(head, request.digests[0], None)
+            case Missed():
+                return self._close(Close.unpack(request.parts[-1]), request.digests[-1], head)
             case _:
                 raise MalformedError("it is of no known kind")
         return Reply("nothing")
@@ -188,7 +196,8 @@ class Gate:
         for problem in problems:
             self._site.log.warning("Dry run: %s", problem)
         disclosed = tuple((refusal.code, refusal.column) for refusal in map(self._disclosed, problems))
-        return Reply("findings", Findings(columns=columns, problems=disclosed).pack())
+        codes = tuple(f"{code.name} {column}".strip() for code, column in disclosed)
+        return Reply("findings", Findings(columns=columns, problems=disclosed).pack(), codes)
 
     def _open(self, opening: Open, packed: bytes) -> Reply:
         job = self._admit(opening, packed, None)
@@ -202,16 +211,17 @@ class Gate:
         job = self._job if self._job and self._job.is_continued_by(opening) else None
         self._job, self._suspended, self._job_id, self._handshake = None, None, opening.job_id, [packed]
         self._policy = policy = site.policy()
-        policy.check_job(opening.job)
-        policy.check_size(len(roster.keys))
+        policy.check_opening(opening)
         if roster.keys.get(site.name) != identity.public_text(site.key):
             raise SiteError(Code.FORGED_KEY, "the roster does not hold this site's own key")
-        site.admit(roster, pin=True)
+        site.admit(opening.members, pin=True)
         epoch = Epoch(site.name, site.key, roster, digest(packed), exported)
         if job is None:
             site.log.info("Job %s: %s with %d sites", opening.job_id, opening.job.model, len(roster.keys))
             job = OpenJob(site, opening, policy, epoch)
-        job.policy, job.epoch = policy, epoch
+            if not exported:
+                site.begin(opening, job.records)
+        job.epoch = epoch
         self._job = job
         return job
 
@@ -226,6 +236,7 @@ class Gate:
             job.asked.update(suspended.asked)
         if self._job is None:
             raise SiteError(Code.BEHIND, "no job is open; the coordinator will open it again")
+        self._job.follow_policy()
         return self._job
 
     def suspend(self) -> Suspended | None:
@@ -239,10 +250,6 @@ class Gate:
             secret=secret, last_step=last_step, handshake=handshake, facts=facts, asked=job.asked
         )
 
-    def _hear_facts(self, request: _Request, places: slice) -> None:
-        for part in request.parts[places]:
-            request.records.append(self._current().learn(part))
-
     def _step(self, step: Step, request: _Request) -> Reply:
         job = self._current()
         job.epoch.use_step(step.number)
@@ -251,7 +258,7 @@ class Gate:
         if len(request.parts) < 2 or (step.cohort is not None and self._site.name not in step.cohort):
             raise MalformedError("a step needs a question, and this site in its cohort")
 
-        self._hear_facts(request, slice(1, -1))
+        request.records.extend(map(job.learn, request.parts[1:-1]))
         request.records.append(question := Question.unpack(request.parts[-1]))
         if step.cohort is not None and not isinstance(question, TrainLocally):
             raise SiteError(Code.COHORT_CUTS_GROUP, "only training may be asked of part of the roster")
@@ -270,17 +277,20 @@ class Gate:
         words = job.noisy_words(layout, answer, meaning)
         return Reply("masked sum", job.epoch.hide(words, step.cohort, occasion))
 
-    def _close(self, close: Close) -> None:
+    def _close(self, close: Close, result: bytes, missed: Missed | None) -> Reply:
+        self._job = self._suspended = None
         if close.model is None:
             self._site.log.info("Job %s ended without a model", self._job_id)
-        else:
-            job = self._current()
-            self._site.keep(job.opening.job_id, close.model, job.workspace.preparation)
-        self._job = self._suspended = None
+            return Reply("nothing")
+        self._job_id = close.job_id
+        self._site.keep(close, result, missed)
+        signature = identity.sign(self._site.key, receipt_statement(result))
+        return Reply("receipt", Receipt(signature=signature).pack())
 
     def _record(self, request: _Request, reply: Reply | Refusal) -> None:
         head = request.records[0] if request.records else None
         step = head if isinstance(head, Step) else None
+        about = head if isinstance(head, Open | Inspect) else None
         everyone = self._job.opening.roster.keys if self._job else ()
         body = reply.body if isinstance(reply, Reply) else reply.column.encode()
         self._site.record(
@@ -294,5 +304,8 @@ class Gate:
                 reply=reply.kind if isinstance(reply, Reply) else f"error {reply.code.name}",
                 reply_bytes=len(body),
                 reply_sha256=hashlib.sha256(body).hexdigest(),
+                settings=about.job.model_dump(mode="json") if about else None,
+                members=about.roster.names if about else None,
+                codes=reply.codes if isinstance(reply, Reply) else None,
             )
         )

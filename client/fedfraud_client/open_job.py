@@ -16,7 +16,7 @@ from fedfraud_common.arrays import Ints
 from fedfraud_common.errors import Code, SiteError
 from fedfraud_common.protocol.layout import Layout, Terms
 from fedfraud_common.protocol.messages import Link, Open, Unseal
-from fedfraud_common.protocol.questions import Fact, Question
+from fedfraud_common.protocol.questions import Fact, Question, UseSchema
 from fedfraud_common.secagg.masking import digest
 from fedfraud_common.secagg.secret import Secret
 from fedfraud_common.serialization import MalformedError
@@ -43,6 +43,13 @@ class OpenJob:
         """Whether `opening` only asks for new keys."""
         return opening.model_copy(update={"nonce": self.opening.nonce}) == self.opening
 
+    def follow_policy(self) -> None:
+        """Raise if site.toml has changed since the last request, and no longer allows this job."""
+        if (policy := self._site.policy()) is not self.policy:
+            policy.check_opening(self.opening)
+            policy.check_columns(list(self._read[0].kinds) if self._read else [])
+            self.policy = policy
+
     def link(self, link: Link) -> dict[str, str]:
         """Read the agreed columns, unless that is done, and give this site's sealed parts of the secret."""
         self.policy.check_columns(list(link.kinds))
@@ -54,7 +61,7 @@ class OpenJob:
             table = LabelledColumns(self.records, job, link.kinds)
             self._site.confirm_data(self.opening, table.fingerprint)
             # Fresh noise on the same sums could be averaged away, so a rerun must get the same secrets.
-            settings = job.model_dump_json(exclude={"deadline"}).encode()
+            settings = job.model_dump_json(exclude={"deadline", "quorum"}).encode()
             members = (f"{name} {key}".encode() for name, key in sorted(self.opening.roster.keys.items()))
             self._read = (
                 table,
@@ -88,6 +95,8 @@ class OpenJob:
     def learn(self, packed: bytes) -> Fact:
         fact = Fact.unpack(packed)
         self.workspace.learn(fact)
+        if isinstance(fact, UseSchema):
+            self._site.prepared(self.opening, self.workspace.preparation)
         self.facts.append(packed)
         self.history = digest(self.history, fact.meaning(packed))
         return fact

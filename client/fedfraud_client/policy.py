@@ -1,5 +1,7 @@
 """What a site lets out, as its site.toml says. The gate applies it."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from fedfraud_common.errors import Code, SiteError
@@ -7,6 +9,7 @@ from fedfraud_common.features.columns import column_key
 from fedfraud_common.features.roles import Names
 from fedfraud_common.job import JOBS, Job, Permission
 from fedfraud_common.limits import MIN_COHORT
+from fedfraud_common.protocol.messages import Open
 from fedfraud_common.secagg.roster import Roster
 from fedfraud_common.serialization import Record
 
@@ -19,6 +22,9 @@ class Policy(Record):
     """Unlisted columns that a job may still use, at the site, to group rows or to join edges."""
     group_size: int = Field(MIN_COHORT, ge=MIN_COHORT)
     min_cohort: int = Field(MIN_COHORT, ge=1)
+    absences: int = Field(0, ge=0)
+    """None by default, since the totals of two jobs could then differ by one site's."""
+    approve: Literal["all", "each"] = "all"
     models: tuple[str, ...] = tuple(JOBS)
     allow: tuple[Permission, ...] = ()
 
@@ -26,6 +32,17 @@ class Policy(Record):
         """The list's spelling of a column, if it is on the list."""
         key = column_key(column)
         return next((name for name in self.columns if column_key(name) == key), None)
+
+    def check_opening(self, opening: Open) -> None:
+        self.check_job(opening.job)
+        self.check_size(present := len(opening.roster.keys))
+        if away := len(opening.members.keys) - present:
+            if not opening.job.quorum or present < opening.job.quorum:
+                raise SiteError(Code.TOO_MANY_ABSENT, "members are away, and the job's `quorum` is not met")
+            if away > self.absences:
+                raise SiteError(
+                    Code.TOO_MANY_ABSENT, f"{away} members are away; `absences` is {self.absences}"
+                )
 
     def check_job(self, job: Job) -> None:
         if job.model not in self.models:

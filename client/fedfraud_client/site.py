@@ -11,8 +11,8 @@ from fedfraud_client.policy import Policy
 from fedfraud_common.arrays import Columns
 from fedfraud_common.features.columns import BINARY, Kind, Labelling
 from fedfraud_common.features.graph import Graph
-from fedfraud_common.model import Model
-from fedfraud_common.protocol.messages import Open
+from fedfraud_common.job import Job
+from fedfraud_common.protocol.messages import Close, Missed, Open
 from fedfraud_common.protocol.questions import SplitRows
 from fedfraud_common.secagg.identity import PrivateKey
 from fedfraud_common.secagg.roster import Roster
@@ -56,6 +56,15 @@ class Site(Protocol):
     def admit(self, roster: Roster, *, pin: bool) -> None:
         """Raise if another roster is pinned. If none is, `pin` this one."""
 
+    def check_roles(self, job: Job, records: Records) -> None:
+        """Raise if the job is about another label, or gives the columns other roles, than the site's."""
+
+    def begin(self, opening: Open, records: Records) -> None:
+        """Raise unless the job may start, or start again: its roles, its id and its approval."""
+
+    def prepared(self, opening: Open, preparation: Preparation) -> None:
+        """Training is about to begin, so the job's roles are pinned."""
+
     def confirm_data(self, opening: Open, fingerprint: str) -> None:
         """Raise if this job began on other data."""
 
@@ -67,4 +76,5 @@ class Site(Protocol):
 
     def record(self, entry: Entry) -> None: ...
 
-    def keep(self, job_id: str, model: Model, preparation: Preparation) -> None: ...
+    def keep(self, close: Close, result: bytes, missed: Missed | None) -> None:
+        """Store a job's model and report, whose digest is `result`. Raise unless they are that job's."""

@@ -40,6 +40,12 @@ class Code(IntEnum):
     STEP_REUSED = 36
     LOCAL_TREES_NOT_ALLOWED = 37
     UNMASKED_NOT_ALLOWED = 38
+    OTHER_ROLES = 40
+    NOT_A_LABEL = 41
+    NOT_APPROVED = 42
+    JOB_ID_USED = 43
+    OTHER_MODEL = 44
+    TOO_MANY_ABSENT = 45
 
     TOO_SLOW = 52
 
@@ -71,6 +77,13 @@ EXPLANATIONS = {
     Code.COHORT_TOO_SMALL: "takes part only in sums over more sites (`min_cohort` in its site.toml)",
     Code.COHORT_CUTS_GROUP: "refused a cohort that cuts through a group of sites (`group_size`)",
     Code.ROSTER_CHANGED: "has not accepted the new roster; it must run `fedfraud client trust`",
+    Code.OTHER_ROLES: "has pinned another label, other values of it, or other roles for the columns; "
+    "it can allow the job's in its site.toml",
+    Code.NOT_A_LABEL: "does not take a column of so many values as a label",
+    Code.NOT_APPROVED: "approves each job; it must run `fedfraud client approve`",
+    Code.JOB_ID_USED: "has used this job's id up; submit the job again",
+    Code.OTHER_MODEL: "refused a model that is not the job's",
+    Code.TOO_MANY_ABSENT: "does not train while so many members are away (`absences` in its site.toml)",
     Code.FORGED_KEY: "refused a masking key that its owner did not sign",
     Code.STEP_REUSED: "refused to answer a step twice",
     Code.LOCAL_TREES_NOT_ALLOWED: "does not let local trees out. It can allow that with `client init --allow "

@@ -16,7 +16,7 @@ from fedfraud_common.errors import FedfraudError
 @contextmanager
 def replacing(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
     """Open a file that takes the place of `path` only if the block ends without an error."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(path.parent, private=private)
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
     descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if private else 0o666)
     try:
@@ -32,6 +32,28 @@ def replacing(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
 def write(path: Path, content: bytes | str, *, private: bool = False) -> None:
     with replacing(path, private=private) as file:
         file.write(content.encode() if isinstance(content, str) else content)
+
+
+def make_folder(path: Path, *, private: bool = False) -> None:
+    """Make a folder and its parents, unless it exists."""
+    if not path.is_dir():
+        make_folder(path.parent, private=private)
+        path.mkdir(0o700 if private else 0o777, exist_ok=True)
+
+
+def make_private(path: Path) -> None:
+    """Take every right to a file or a folder from all but its owner."""
+    if (mode := path.stat().st_mode) & 0o077:
+        path.chmod(mode & 0o700)
+
+
+def sync_folder(path: Path) -> None:
+    """Put the names of a folder's new files on disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def require_folder(path: Path) -> None:

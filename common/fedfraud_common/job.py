@@ -70,6 +70,7 @@ class Job(Roles):
     bins: Bins = 32
     group_size: int = Field(MIN_COHORT, ge=MIN_COHORT, le=MAX_SITES)
     deadline: float = Field(900, gt=0, le=7 * 86400)
+    quorum: int | None = Field(None, ge=1, le=MAX_SITES)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -15,6 +15,9 @@ MAX_ROWS = 2**27
 MAX_EDGES = 2**29
 """At one site."""
 
+MAX_LABEL_VALUES = 16
+"""Besides a job's `classes`. A column of more could single rows out."""
+
 MAX_CLASSES = 64
 MAX_LAYERS = 32
 MAX_HIDDEN = 512

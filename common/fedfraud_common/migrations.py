@@ -1,4 +1,4 @@
-"""How the models and checkpoints of earlier releases become today's.
+"""How the models, checkpoints and job notes of earlier releases become today's.
 
 A step takes a record's fields as plain data, and gives those of the next version. Arrays keep their
 names. A step says what its version meant, so it uses none of today's classes.
@@ -40,8 +40,18 @@ def _checkpoint_from_1(fields: Fields) -> Fields:
     return fields | {"algorithms": 1}
 
 
+def _job_note_from_1(fields: Fields) -> Fields:
+    """Version 1 knew a finished job by its preparation.
+
+    Its fingerprint and its split are of rows as that release read them, so an unfinished job starts afresh.
+    """
+    finished = {"result": "of version 1"} if "preparation" in fields else {}
+    return {"format": 2, "roster": fields.get("roster"), **finished}
+
+
 STEPS: dict[tuple[str, int], Callable[[Fields], Fields]] = {
     ("model", 1): _model_from_1,
     ("checkpoint", 1): _checkpoint_from_1,
+    ("job note", 1): _job_note_from_1,
 }
 """By the kind of file and the version that a step starts from."""

@@ -86,8 +86,9 @@ class Record(BaseModel):
     def load_toml(cls, path: Path) -> Self:
         return cls.from_settings(files.read_toml(path), str(path))
 
-    def save_toml(self, path: Path) -> None:
-        files.write(path, tomli_w.dumps(self.model_dump(exclude_none=True), multiline_strings=True))
+    def save_toml(self, path: Path, *, private: bool = False) -> None:
+        text = tomli_w.dumps(self.model_dump(exclude_none=True), multiline_strings=True)
+        files.write(path, text, private=private)
 
 
 def split_packed(data: bytes) -> tuple[str, bytes, dict[str, Array]]:

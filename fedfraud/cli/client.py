@@ -1,5 +1,6 @@
 """A site's commands."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -7,11 +8,16 @@ import typer
 
 from fedfraud.cli import options
 from fedfraud.cli.options import AsJson, DateOrder, Decimal, Edges, Encoding, LogFormat, Query
-from fedfraud_common.limits import MIN_COHORT
 
 app = options.new_group("Take part as a site.")
 
 Site = Annotated[Path, typer.Argument(help="The site's folder.")]
+Fingerprint = Annotated[str | None, typer.Option(help="As heard over another channel.")]
+
+
+@app.callback()
+def _privately() -> None:
+    os.umask(0o077)  # For the files that libraries make in the site's folder, such as its logs.
 
 
 @app.command()
@@ -20,6 +26,11 @@ def init(
     name: Annotated[str, typer.Option(help="The site's name in the federation.")],
     data: Annotated[str, typer.Option(help=options.DATA_HELP)],
     edges: Edges = None,
+    label: Annotated[str | None, typer.Option(help="The only column that jobs may predict.")] = None,
+    positive: Annotated[str | None, typer.Option(help="The label's value that means fraud.")] = None,
+    absences: Annotated[
+        int | None, typer.Option(help="How many members may be away from a job.  [default: 0]")
+    ] = None,
     min_cohort: Annotated[int | None, typer.Option(help="The fewest sites in a sum.  [default: 3]")] = None,
     allow: Annotated[
         list[str] | None, typer.Option(help="Also let out local-trees or unmasked-updates.")
@@ -36,6 +47,7 @@ def init(
     from fedfraud_common.secagg import identity
 
     chosen = options.given(min_cohort=min_cohort, allow=allow or None, proxy=proxy)
+    chosen |= options.given(label=label, positive=positive, absences=absences)
     chosen |= options.reading(query, encoding, decimal, date_order).model_dump(exclude_none=True)
     folder, verdicts = SiteFolder.create(site, name, data, edges, chosen)
     show_columns(verdicts, folder.policy())
@@ -45,12 +57,24 @@ def init(
 
 
 @app.command()
-def join(site: Site, kit: Annotated[Path, typer.Argument(help="The file from `server approve`.")]) -> None:
-    """Install the coordinator's kit: its address and this site's certificate."""
+def join(
+    site: Site,
+    kit: Annotated[Path, typer.Argument(help="The file from `server approve`.")],
+    fingerprint: Fingerprint = None,
+    replace_authority: Annotated[
+        bool, typer.Option("--replace-authority", help="Accept a kit from another authority than before.")
+    ] = False,
+) -> None:
+    """Install the coordinator's kit: its address, its authority and this site's certificate."""
+    from fedfraud.cli.display import printable
+    from fedfraud_client.enrolment import authority_fingerprint
     from fedfraud_client.folder import SiteFolder
 
     folder = SiteFolder(site)
-    print(f"{folder.name} will connect to {folder.join(kit).address}. Next: fedfraud client check {site}")
+    joined = folder.enrolment.join(kit, fingerprint, replace_authority=replace_authority)
+    advice = "as you expected" if fingerprint else "which you should confirm with the coordinator"
+    print(f"The authority's fingerprint is {authority_fingerprint(joined)}, {advice}.")
+    print(printable(f"{folder.name} will connect to {joined.address}. Next: fedfraud client check {site}"))
 
 
 @app.command()
@@ -81,29 +105,37 @@ def run(site: Site, log_format: LogFormat = options.LogStyle.TEXT) -> None:
 
 
 @app.command()
-def trust(site: Site) -> None:
-    """Accept a changed roster."""
+def trust(site: Site, fingerprint: Fingerprint = None) -> None:
+    """Show how the roster has changed, and accept the one with the given fingerprint."""
+    from fedfraud.cli import site_decisions
     from fedfraud_client.folder import SiteFolder
 
-    changes = SiteFolder(site).trust()
-    print("\n".join(["The new roster is trusted:", *changes]) if changes else "No changed roster is waiting.")
-    if 0 < len(changes) < MIN_COHORT:
-        print(
-            "Note: totals from before and after differ by just these sites' data, which shows their counts."
-        )
+    site_decisions.trust(SiteFolder(site), fingerprint)
+
+
+@app.command()
+def approve(
+    site: Site, job: Annotated[str | None, typer.Argument(help="The job to let run.")] = None
+) -> None:
+    """Show the settings of the jobs that wait for approval, and approve the one that is named."""
+    from fedfraud.cli import site_decisions
+    from fedfraud_client.folder import SiteFolder
+
+    site_decisions.approve(SiteFolder(site), job)
 
 
 @app.command()
 def audit(
     site: Site,
     job: Annotated[str | None, typer.Option(help="Show each request of this job.")] = None,
+    head: Annotated[str | None, typer.Option(help="An earlier last hash, kept elsewhere.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Verify the audit log's hash chain, and show what has left this site."""
-    from fedfraud.cli.tables import show_audit
+    from fedfraud.cli.site_audit import show_audit
     from fedfraud_client.folder import SiteFolder
 
-    show_audit(SiteFolder(site).audit, job, as_json)
+    show_audit(SiteFolder(site).audit, job, head, as_json)
 
 
 @app.command()

@@ -31,7 +31,8 @@ def init(
     """Make a coordinator's folder and the federation's certificate authority."""
     from fedfraud_server.service.folder import CoordinatorFolder
 
-    CoordinatorFolder.create(folder, address, listen, name or ())
+    made = CoordinatorFolder.create(folder, address, listen, name or ())
+    print(f"The authority's fingerprint is {made.fingerprint()}.")
     print(f"Sites will dial {address}. Next: fedfraud server approve {folder} REQUEST --out KIT")
 
 
@@ -45,9 +46,11 @@ def approve(
     from fedfraud_common.secagg import identity
     from fedfraud_server.service.folder import CoordinatorFolder
 
-    certificate = CoordinatorFolder(folder).approve(request, out)
+    hub = CoordinatorFolder(folder)
+    certificate = hub.approve(request, out)
     key = identity.fingerprint(identity.public_text(certificate))
     print(f"Approved {identity.common_name(certificate)}, with key {key}. Send it {out}.")
+    print(f"Tell it the authority's fingerprint over another channel: {hub.fingerprint()}")
 
 
 @app.command()

@@ -3,10 +3,12 @@
 from functools import partial
 
 from fedfraud.cli.display import printable
+from fedfraud.cli.site_decisions import settings_text
 from fedfraud.cli.tables import show_columns
 from fedfraud_client.data.pii_screening import screen
 from fedfraud_client.dry_run import inspect, listed_kinds
-from fedfraud_client.folder import KIT, SiteFolder
+from fedfraud_client.folder import SiteFolder
+from fedfraud_client.mandate import Mandate
 from fedfraud_client.transport.diagnostics import Route
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import AnyJob
@@ -35,6 +37,10 @@ def _show_policy(site: SiteFolder) -> None:
     print("\nWhat may leave: public keys, the listed columns' names and types, and masked sums.")
     print(f"Fewest sites in a sum: {policy.min_cohort}.")
     print(f"Also allowed out: {', '.join(policy.allow) or 'nothing'}.")
+    roles = Mandate.of(site.pinned() or Mandate(), policy).model_dump(exclude_none=True)
+    print(f"Jobs must keep to:\n{settings_text(roles)}" if roles else "The first job will pin the label.")
+    print(f"Members that may be away: {policy.absences}.")
+    print(f"Jobs that wait for approval: {'each' if policy.approve == 'each' else 'none'}.")
     print(f"Models allowed: {', '.join(policy.models)}.\n")
     if absent := [name for name in policy.columns if not records.find(name)]:
         print(printable(f"note: site.toml lists columns that the data lacks: {', '.join(absent)}"))
@@ -65,10 +71,10 @@ def _check_job(site: SiteFolder, job: AnyJob) -> None:
 
 
 def _check_connection(site: SiteFolder) -> None:
-    if not (site.path / KIT).exists():
+    if not site.enrolment.has_joined:
         print("note: this site has not joined a coordinator yet, so there is no connection to test")
         return
     for step in Route.of(site).steps():
         print(f"ok: {step}", flush=True)
-    if proposed := site.proposed_changes():
-        print(f"note: the roster has changed ({'; '.join(proposed)}); `fedfraud client trust` accepts that")
+    if proposed := site.enrolment.proposed():
+        print(f"note: the roster {proposed.fingerprint} is not pinned here; see `fedfraud client trust`")

@@ -36,18 +36,19 @@ class Benefit(Record):
 
 
 def measure_benefit(site: SiteFolder, job_id: str) -> Benefit:
-    note = site.job_note(job_id)
-    if note is None or note.preparation is None:
+    note = site.notes.get(job_id)
+    if note is None or note.result is None:
         raise FedfraudError(f"this site has not finished a job {job_id!r}")
-    together, records = Model.load(site.model_path(job_id)), site.records()
+    if note.preparation is None or note.preparation.salt is None:
+        raise FedfraudError(
+            f"this site was away from job {job_id}, or an earlier release ran it, so its held-out rows are "
+            f"not known; any report from then is in {BENEFITS}/"
+        )
+    together, records = Model.load(site.results.model_path(job_id)), site.records()
     job, kinds = together.job.to_job(), note.preparation.kinds
     labelled = LabelledColumns(records, job, kinds)
     if labelled.fingerprint != note.fingerprint:
         raise FedfraudError(f"the data has changed since job {job_id}, so its held-out rows are not known")
-    if note.preparation.salt is None:
-        raise FedfraudError(
-            f"job {job_id} held rows out by an earlier release's rule; see its report in {BENEFITS}/"
-        )
     labelled.split(note.preparation.split, int(note.preparation.salt, 16))
     held_out, frauds = labelled.validation, labelled.labels[labelled.validation] == 1
     if not held_out.any():
@@ -90,5 +91,7 @@ def _in_words(result: Contrast) -> str:
 
 def report_benefit(site: SiteFolder, job_id: str) -> Benefit:
     benefit = measure_benefit(site, job_id)
-    files.write(site.path / BENEFITS / f"{job_id}.json", benefit.model_dump_json(indent=2) + "\n")
+    files.write(
+        site.path / BENEFITS / f"{job_id}.json", benefit.model_dump_json(indent=2) + "\n", private=True
+    )
     return benefit

@@ -27,13 +27,16 @@ _pages.filters.update(shown=shown, percent=percent, span=span, times=times, coun
 _pages.globals["charts"] = charts
 
 
+def job_page(outcome: Outcome) -> str:
+    return _pages.get_template("job.html").render(
+        card=model_card(outcome.model), name=named(outcome.model)[1], summary=outcome.summary
+    )
+
+
 def publish(outcome: Outcome, folder: Path) -> None:
     """Write the model, then its metrics and its report."""
     outcome.save(folder)
-    page = _pages.get_template("job.html").render(
-        card=model_card(outcome.model), name=named(outcome.model)[1], summary=outcome.summary
-    )
-    files.write(folder / REPORT_FILE, page)
+    files.write(folder / REPORT_FILE, job_page(outcome))
 
 
 def publish_evaluation(model: Model, evaluation: "Evaluation", folder: Path) -> None:

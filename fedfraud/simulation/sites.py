@@ -3,21 +3,21 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import get_args
 
 from fedfraud_client.audit import Entry
 from fedfraud_client.gate import Gate
 from fedfraud_client.policy import Policy
-from fedfraud_client.site import Preparation
+from fedfraud_client.site import Preparation, Records
 from fedfraud_client.transport.app import client_app
 from fedfraud_common.arrays import Columns, Ints
 from fedfraud_common.errors import Code, SiteError
 from fedfraud_common.features.columns import BINARY, Kind, Labelling, column_key
 from fedfraud_common.features.graph import Graph
 from fedfraud_common.job import AnyJob, Job, Permission
-from fedfraud_common.model import Model
 from fedfraud_common.protocol import flower
-from fedfraud_common.protocol.messages import Open
+from fedfraud_common.protocol.messages import Close, Missed, Open
 from fedfraud_common.secagg import identity
 from fedfraud_common.secagg.masking import digest
 from fedfraud_common.secagg.roster import Roster
@@ -76,6 +76,10 @@ class SimulatedSite:
         self.log = logging.getLogger(f"fedfraud.site.{self.name}")
 
     def policy(self) -> Policy:
+        return self._policy
+
+    @cached_property
+    def _policy(self) -> Policy:
         listed = tuple(name for name, kind in self.share.kinds.items() if kind is not Kind.IDENTITY)
         keys = tuple(name for name in (self.job.entity, self.job.id) if name)
         return Policy(
@@ -92,6 +96,15 @@ class SimulatedSite:
     def admit(self, roster: Roster, *, pin: bool) -> None:
         """It lives for one job, so it has no earlier roster to compare with."""
 
+    def check_roles(self, job: Job, records: Records) -> None:
+        """Whoever simulates chooses the roles."""
+
+    def begin(self, opening: Open, records: Records) -> None:
+        """It needs no approval, and knows no earlier id."""
+
+    def prepared(self, opening: Open, preparation: Preparation) -> None:
+        """It has no later job to pin anything for."""
+
     def confirm_data(self, opening: Open, fingerprint: str) -> None:
         """Its rows cannot change."""
 
@@ -106,7 +119,7 @@ class SimulatedSite:
     def record(self, entry: Entry) -> None:
         self.log.debug("%r", entry)
 
-    def keep(self, job_id: str, model: Model, preparation: Preparation) -> None:
+    def keep(self, close: Close, result: bytes, missed: Missed | None) -> None:
         """The simulation's one copy of the model is the coordinator's."""
 
 

@@ -212,14 +212,14 @@ def test_a_changed_roster_waits_for_trust(tmp_path):
     consortium.add("bank-d", payments(500, 1))
     with pytest.raises(FedfraudError, match=r"bank-a, bank-b, bank-c: .*client trust"):
         consortium.train()
-    assert "bank-d joins with key" in run("client", "trust", tmp_path / "bank-a")
-    assert all(consortium.sites[name].trust() for name in ("bank-b", "bank-c"))
+    assert "bank-d joins with key" in run("client", "trust", tmp_path / "bank-a", ok=False)
+    assert all(site.trust(consortium.roster.fingerprint) for site in consortium.sites.values())
     assert consortium.train().summary.sites == 4
 
     swapped = Roster(keys=consortium.roster.keys | {"bank-b": identity.public_text(identity.new_key())})
     Gate(site := consortium.sites["bank-a"]).answer([Greet(roster=swapped).pack()])
-    assert site.roster() == consortium.roster
-    assert "bank-b has a new key" in site.proposed_changes()[0]
+    assert site.enrolment.roster() == consortium.roster
+    assert "bank-b has a new key" in site.enrolment.proposed().changes_from(consortium.roster)[0]
 
 
 def test_the_audit_log_holds_every_reply_and_shows_tampering(tmp_path):
@@ -235,7 +235,7 @@ def test_the_audit_log_holds_every_reply_and_shows_tampering(tmp_path):
     assert [(e.reply_bytes, e.reply_sha256) for e in entries] == [
         (len(body), hashlib.sha256(body).hexdigest()) for body in sent
     ]
-    assert {entry.reply for entry in entries} == {"offer", "sealed parts", "masked sum", "nothing"}
+    assert {entry.reply for entry in entries} == {"offer", "sealed parts", "masked sum", "nothing", "receipt"}
     assert f"The chain of {len(sent)} entries is whole" in run("client", "audit", site.path)
 
     lines = (site.path / "audit.jsonl").read_text().splitlines(keepends=True)

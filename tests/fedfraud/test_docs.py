@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from fedfraud_client.folder import SiteSettings
+from fedfraud_client.settings import SiteSettings
 from fedfraud_common.job import JOBS
 from support import run
 

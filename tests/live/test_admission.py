@@ -109,7 +109,7 @@ def test_only_an_approved_certificate_gets_in(cluster):
 def test_private_keys_are_their_owners_alone_and_a_kit_fits_one_site(cluster):
     assert {path.stat().st_mode & 0o777 for path in cluster.root.glob("*/*.key")} == {0o600}
     with pytest.raises(FedfraudError, match="was made for 'b'"):
-        cluster.sites["a"].join(cluster.root / "b.kit")
+        cluster.sites["a"].enrolment.join(cluster.root / "b.kit")
 
 
 def steps(site, **changes):
@@ -129,8 +129,11 @@ def test_each_reason_for_not_connecting_is_told_apart(cluster, monkeypatch):
     for changes, words in (
         ({"address": f"127.0.0.1:{free_port()}"}, "is closed"),
         ({"address": f"localhost:{port}"}, "does not name localhost"),
-        ({"kit": site.kit().model_copy(update={"certificate": expired})}, "site's certificate expired"),
-        ({"kit": site.kit().model_copy(update={"authority": foreign})}, "not this federation's"),
+        (
+            {"kit": site.enrolment.kit().model_copy(update={"certificate": expired})},
+            "site's certificate expired",
+        ),
+        ({"kit": site.enrolment.kit().model_copy(update={"authority": foreign})}, "not this federation's"),
     ):
         with pytest.raises(FedfraudError, match=words):
             steps(site, **changes)
@@ -189,9 +192,12 @@ def test_a_newer_process_replaces_the_older(cluster):
 
 
 def test_renewal_keeps_the_identity_and_revoking_ends_an_open_connection(cluster):
-    roster, old = cluster.folder.roster(), cluster.sites["a"].kit()
+    roster, old = cluster.folder.roster(), cluster.sites["a"].enrolment.kit()
     cluster.folder.renew("a", cluster.root / "new.kit")
-    assert cluster.sites["a"].join(cluster.root / "new.kit") != old and cluster.folder.roster() == roster
+    assert (
+        cluster.sites["a"].enrolment.join(cluster.root / "new.kit") != old
+        and cluster.folder.roster() == roster
+    )
     with connected(cluster.sites["a"]) as errors:
         eventually(lambda: present(cluster))
         cluster.folder.revoke("a")

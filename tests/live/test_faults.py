@@ -211,6 +211,6 @@ def test_when_a_member_leaves_the_job_starts_afresh_once_the_others_trust_that(c
     assert "client trust" in ends(cluster, job_id, JobState.PAUSED)
     assert cluster.processes["d"].wait(30) == 1
     eventually(lambda: trusting() == dict.fromkeys("abc", False))
-    assert [cluster.sites[name].trust() for name in "abc"] == [["d leaves"]] * 3
+    assert all(cluster.sites[name].trust(cluster.folder.roster().fingerprint) for name in "abc")
     eventually(lambda: trusting() == dict.fromkeys("abc", True))
     assert finish(cluster, job_id) == finish(cluster, submit(cluster, **LONG)) != undisturbed

@@ -52,7 +52,7 @@ class StoredCluster(Cluster):
         self.sites = {name: SiteFolder(root / name) for name in SITES}
         for name, site in self.sites.items():
             self.folder.renew(name, root / "kit")
-            site.join(root / "kit")
+            site.enrolment.join(root / "kit")
 
 
 @pytest.fixture(scope="module")

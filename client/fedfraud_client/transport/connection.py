@@ -94,16 +94,18 @@ class Connection:
                 self._site.log.warning("Cannot connect, and will try again: %s", error)
 
     def _watch(self) -> None:
-        """Keep the heartbeat, and dial again after `client trust`, so that the coordinator hears of it."""
-        announced = self._site.roster_stamp()
+        """Keep the heartbeat, and dial again after `client trust` or `approve`, to tell the coordinator."""
+        announced = self._site.last_decision()
         with Heartbeat(self._site.path) as heartbeat:
             while not self._stopping.wait(_WATCH_SECONDS):
                 with suppress(OSError):
                     heartbeat.beat() if self._connected else heartbeat.stop()
-                stamp = self._site.roster_stamp()
-                announced = announced or stamp  # The coordinator knows of the first pinning.
-                if stamp != announced and self._gate.is_idle and self._stream:
-                    announced = stamp
+                if (
+                    (decision := self._site.last_decision()) != announced
+                    and self._gate.is_idle
+                    and self._stream
+                ):
+                    announced = decision
                     self._stream.cancel()
         if self._stream:
             self._stream.cancel()

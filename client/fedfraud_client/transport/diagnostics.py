@@ -49,7 +49,7 @@ class Route:
 
     @classmethod
     def of(cls, site: SiteFolder) -> "Route":
-        kit, settings = site.kit(), site.policy()
+        kit, settings = site.enrolment.kit(), site.policy()
         return cls(site, kit, settings.address or kit.address, settings.proxy)
 
     @property

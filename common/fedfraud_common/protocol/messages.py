@@ -4,16 +4,18 @@
     Link   -> Sealed      everyone's masking keys and the agreed columns; the site's part of the sites' secret
     Unseal -> nothing     the other sites' parts
     Step   -> masked sum  a question, after any facts that the site has yet to hear
-    Close  -> nothing     the finished model
+    Close  -> Receipt     the finished model and its report; the site's signature for them
 
-Two more come between jobs:
+Three more come between jobs:
 
+    Missed  -> Receipt       with the `Close` of a job that the site was away from
     Greet   -> Introduction
     Inspect -> Findings
 
 A request is a list of packed records: one of these, any facts, and a `Step`'s question.
 """
 
+import re
 from typing import Annotated
 
 from pydantic import Field
@@ -26,11 +28,12 @@ from fedfraud_common.limits import MAX_COLUMNS
 from fedfraud_common.model import Model
 from fedfraud_common.secagg.masking import digest
 from fedfraud_common.secagg.roster import PublicKey, Roster, SiteName
-from fedfraud_common.serialization import Record
+from fedfraud_common.serialization import MalformedError, Record
 
 PROTOCOL_VERSION = 2
 
-JobId = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9-]{0,62}$")]
+JOB_ID = r"^[A-Za-z0-9][A-Za-z0-9-]{0,62}$"
+JobId = Annotated[str, Field(pattern=JOB_ID)]
 Hex32 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 
 
@@ -57,9 +60,16 @@ class Open(Request, tag="open"):
     job_id: JobId
     job: AnyJob
     roster: Roster
+    """The sites that take part."""
+    absent: Roster | None = None
+    """The other members, if the job goes on with its `quorum`."""
     session: Hex32
     """While it stays the same, a site keeps its rows and the facts that it has heard."""
     nonce: Hex32
+
+    @property
+    def members(self) -> Roster:
+        return Roster(keys=self.absent.keys | self.roster.keys) if self.absent else self.roster
 
 
 def key_statement(epoch: bytes, site: str, public: str) -> bytes:
@@ -93,8 +103,34 @@ class Step(Request, tag="step"):
 
 
 class Close(Request, tag="close"):
+    """It needs no open job, so it can be sent again to a site that was lost."""
+
     model: Model | None
     """None if the job failed."""
+    report: str | None = Field(None, max_length=2**25)
+    """metrics.json."""
+
+    @property
+    def job_id(self) -> str:
+        """Checked, since it will name files."""
+        job_id = (self.model and self.model.job_id) or ""
+        if not re.fullmatch(JOB_ID, job_id):
+            raise MalformedError("the model names no job")
+        return job_id
+
+
+class Receipt(Record, tag="receipt"):
+    signature: str = Field(max_length=160)
+
+
+def receipt_statement(result: bytes) -> bytes:
+    """What a site signs. `result` is the digest of the packed `Close`."""
+    return digest(b"fedfraud receipt", result)
+
+
+class Missed(Request, tag="missed"):
+    roster: Roster
+    receipts: dict[SiteName, Receipt]
 
 
 class Greet(Request, tag="greet"):

@@ -1,12 +1,16 @@
 """A party's P-256 key, which serves its TLS certificate and signs its masking keys."""
 
+import re
 from functools import lru_cache
+from pathlib import Path
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from fedfraud_common import files
+from fedfraud_common.errors import FedfraudError
 from fedfraud_common.limits import MAX_SITES
 
 PrivateKey = ec.EllipticCurvePrivateKey
@@ -22,11 +26,21 @@ def key_to_pem(key: PrivateKey) -> bytes:
     return key.private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
 
 
-def key_from_pem(pem: bytes) -> PrivateKey:
-    key = serialization.load_pem_private_key(pem, password=None)
-    if not isinstance(key, PrivateKey):
-        raise ValueError("not an elliptic-curve key")
+def load_key(path: Path) -> PrivateKey:
+    try:
+        key = serialization.load_pem_private_key(path.read_bytes(), password=None)
+    except (ValueError, TypeError) as error:
+        raise FedfraudError(f"{path} is damaged, or is not a key of fedfraud's") from error
+    if not isinstance(key, PrivateKey) or not isinstance(key.curve, ec.SECP256R1):
+        raise FedfraudError(f"{path} is not a P-256 key")
     return key
+
+
+def kept_key(path: Path) -> PrivateKey:
+    """The key in that file, made first if there is none. No key is ever replaced."""
+    if not path.exists():
+        files.write(path, key_to_pem(new_key()), private=True)
+    return load_key(path)
 
 
 def public_text(holder: PrivateKey | x509.Certificate | x509.CertificateSigningRequest) -> str:
@@ -42,6 +56,14 @@ def fingerprint(public: str) -> str:
     digest = hashes.Hash(hashes.SHA256())
     digest.update(bytes.fromhex(public))
     return digest.finalize()[:16].hex("-", 2)
+
+
+def read_fingerprint(text: str) -> str:
+    """A fingerprint as someone typed it, in the form that `fingerprint` gives."""
+    digits = re.sub(r"[\s:-]", "", text)
+    if not re.fullmatch(r"[0-9a-fA-F]{32}", digits):
+        raise FedfraudError(f"{text!r} is not a fingerprint, which has eight groups of four characters")
+    return bytes.fromhex(digits).hex("-", 2)
 
 
 def sign(key: PrivateKey, statement: bytes) -> str:

@@ -27,11 +27,20 @@ class Roster(Record, tag="roster"):
     def names(self) -> tuple[str, ...]:
         return tuple(sorted(self.keys))
 
-    def changes_from(self, earlier: "Roster") -> list[str]:
-        changes = [f"{name} leaves" for name in earlier.names if name not in self.keys]
+    @property
+    def fingerprint(self) -> str:
+        """Of every name and key, for members to compare over another channel."""
+        return fingerprint("".join(f"{name} {self.keys[name]}\n" for name in self.names).encode().hex())
+
+    def among(self, names: Collection[str]) -> "Roster":
+        return Roster(keys={name: key for name, key in self.keys.items() if name in names})
+
+    def changes_from(self, earlier: "Roster | None") -> list[str]:
+        before = earlier.keys if earlier else {}
+        changes = [f"{name} leaves" for name in sorted(before) if name not in self.keys]
         for name in self.names:
-            if self.keys[name] != earlier.keys.get(name):
-                change = "has a new key," if name in earlier.keys else "joins with key"
+            if self.keys[name] != before.get(name):
+                change = "has a new key," if name in before else "joins with key"
                 changes.append(f"{name} {change} {fingerprint(self.keys[name])}")
         return changes
 

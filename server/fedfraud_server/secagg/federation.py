@@ -3,7 +3,7 @@
 import secrets
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
@@ -18,7 +18,7 @@ from fedfraud_common.limits import MAX_MESSAGE_BYTES
 from fedfraud_common.model import Model
 from fedfraud_common.protocol import flower
 from fedfraud_common.protocol.layout import Scope, Sums
-from fedfraud_common.protocol.messages import Close, Link, Offer, Open, Sealed, Step, Unseal
+from fedfraud_common.protocol.messages import Close, Link, Offer, Open, Receipt, Sealed, Step, Unseal
 from fedfraud_common.protocol.questions import Fact, Question, UseSchema
 from fedfraud_common.secagg.masking import WORD
 from fedfraud_common.secagg.roster import Roster
@@ -36,6 +36,10 @@ _MOST_LOSSES = 8
 class DeadlineError(FedfraudError):
     """Some sites stayed away, or silent, for the job's whole `deadline`."""
 
+    def __init__(self, sites: Collection[str], problem: str) -> None:
+        super().__init__(f"{', '.join(sorted(sites))} {problem}")
+        self.sites = set(sites)
+
 
 class _LostError(Exception):
     """A site has dropped out of the key epoch."""
@@ -50,13 +54,16 @@ class Federation:
         roster: Roster,
         progress: Progress,
         nodes: dict[str, int] | None = None,
+        absent: Roster | None = None,
     ) -> None:
         self.grid = grid
         self.roster = roster
         self.nodes = nodes or {name: flower.node_id(name) for name in roster.names}
         self.names = {node: name for name, node in self.nodes.items()}
         session = secrets.token_hex(32)
-        self._opening = Open(job_id=job_id, job=job, roster=roster, session=session, nonce=session)
+        self._opening = Open(
+            job_id=job_id, job=job, roster=roster, absent=absent, session=session, nonce=session
+        )
         self.scope = Scope(job, len(roster.keys))
         self._job = job
         self._progress = progress
@@ -112,10 +119,20 @@ class Federation:
         )
 
     def deliver(self, model: Model) -> None:
-        close = Close(model=model).pack()
-        self._persist(
-            lambda: list(self._exchange(self._with_facts(close, self.roster.names), self._job.deadline))
-        )
+        list(self.hand_over(Close(model=model).pack()))
+
+    def hand_over(self, close: bytes, names: Collection[str] | None = None) -> Iterator[tuple[str, Receipt]]:
+        """Each site's receipt for a packed `Close`. A site that is lost meanwhile simply gets it again."""
+        owed = set(self.nodes if names is None else names)
+        for _ in range(_MOST_LOSSES):
+            with suppress(_LostError):
+                here = owed.intersection(self._present()) or self._await(owed)
+                for name, body in self._exchange(dict.fromkeys(here, (close,)), self._job.deadline):
+                    owed.remove(name)
+                    yield name, unpack_reply(Receipt, name, body)
+            if not owed:
+                return
+        raise DeadlineError(owed, "drops out whenever the model is handed over")
 
     def abandon(self) -> None:
         """Let whichever sites are listening free their memory."""
@@ -139,23 +156,29 @@ class Federation:
                 losses[str(lost)] += 1
                 if losses[str(lost)] == _MOST_LOSSES:
                     raise DeadlineError(
-                        f"{lost} drops out at the same step every time: it crashes there, or its reply "
-                        f"is over the limit of {MAX_MESSAGE_BYTES >> 20} MB"
+                        [str(lost)],
+                        "drops out at the same step every time: it crashes there, or its reply "
+                        f"is over the limit of {MAX_MESSAGE_BYTES >> 20} MB",
                     ) from None
                 self._progress.note(f"Lost {lost}; the job goes on when it is back")
 
     def _present(self) -> list[str]:
         return [self.names[node] for node in self.grid.get_node_ids() if node in self.names]
 
-    def _open(self) -> None:
+    def _await(self, names: set[str]) -> set[str]:
+        """The same names, once all of them are connected."""
         give_up = time.monotonic() + self._job.deadline
         announced: list[str] = []
-        while absent := sorted(self.nodes.keys() - self._present()):
+        while absent := sorted(names.difference(self._present())):
             if time.monotonic() > give_up:
-                raise DeadlineError(f"{', '.join(absent)} did not connect within {self._job.deadline:g} s")
+                raise DeadlineError(absent, f"did not connect within {self._job.deadline:g} s")
             if absent != announced:
                 self._progress.note(f"Waiting for {', '.join(announced := absent)}")
             time.sleep(_POLL_SECONDS)
+        return names
+
+    def _open(self) -> None:
+        self._await(set(self.nodes))
         opening = self._opening.model_copy(update={"nonce": secrets.token_hex(32)})
         replies = self._exchange(dict.fromkeys(self.nodes, (opening.pack(),)), self._job.deadline)
         self._offers = {name: unpack_reply(Offer, name, body) for name, body in sorted(replies)}
@@ -178,12 +201,9 @@ class Federation:
         self._step += 1
         names = self.roster.names if cohort is None else tuple(sorted(cohort))
         step = Step(number=self._step, cohort=None if names == self.roster.names else names).pack()
-        return self._exchange(self._with_facts(step, names, question), self._job.deadline)
-
-    def _with_facts(self, head: bytes, names: Sequence[str], *tail: bytes) -> dict[str, list[bytes]]:
-        requests = {name: [head, *self._facts[self._heard[name] :], *tail] for name in names}
+        requests = {name: [step, *self._facts[self._heard[name] :], question] for name in names}
         self._heard.update(dict.fromkeys(names, len(self._facts)))
-        return requests
+        return self._exchange(requests, self._job.deadline)
 
     def _exchange(
         self, requests: Mapping[str, Sequence[bytes]], timeout: float
@@ -214,4 +234,4 @@ class Federation:
         if problems:
             raise RefusedError(problems)
         if silent:
-            raise DeadlineError(f"{', '.join(sorted(silent))} did not answer within {timeout:g} s")
+            raise DeadlineError(silent, f"did not answer within {timeout:g} s")

@@ -8,14 +8,14 @@ from flwr.serverapp import Grid
 from fedfraud_common.errors import Code, FedfraudError
 from fedfraud_common.job import AnyJob
 from fedfraud_common.protocol import flower
-from fedfraud_common.protocol.messages import Findings, Greet, Inspect, Introduction, Request
+from fedfraud_common.protocol.messages import Findings, Greet, Inspect, Introduction
 from fedfraud_common.secagg.roster import Roster
 from fedfraud_server.preparation.column_agreement import agree_columns
 from fedfraud_server.secagg.replies import RefusedError, explain, unpack_reply
 
 
-def _ask_each(grid: Grid, nodes: Iterable[int], request: Request, timeout: float) -> dict[int, Message]:
-    content = flower.content_of([request.pack()])
+def ask_each(grid: Grid, nodes: Iterable[int], request: list[bytes], timeout: float) -> dict[int, Message]:
+    content = flower.content_of(request)
     replies = grid.send_and_receive([flower.new_message(content, node) for node in nodes], timeout=timeout)
     return {reply.metadata.src_node_id: reply for reply in replies}
 
@@ -23,7 +23,7 @@ def _ask_each(grid: Grid, nodes: Iterable[int], request: Request, timeout: float
 def greet(grid: Grid, nodes: Iterable[int], roster: Roster | None, timeout: float) -> dict[int, Introduction]:
     """Who the nodes that answer are, and whether they trust the roster."""
     introductions = {}
-    for node, reply in _ask_each(grid, nodes, Greet(roster=roster), timeout).items():
+    for node, reply in ask_each(grid, nodes, [Greet(roster=roster).pack()], timeout).items():
         try:
             introductions[node] = unpack_reply(Introduction, str(node), reply)
         except RefusedError:
@@ -33,7 +33,7 @@ def greet(grid: Grid, nodes: Iterable[int], roster: Roster | None, timeout: floa
 
 def dry_run(grid: Grid, job: AnyJob, roster: Roster, nodes: Mapping[str, int]) -> list[str]:
     """Every problem that would stop the job, found without any sum."""
-    replies = _ask_each(grid, nodes.values(), Inspect(job=job, roster=roster), job.deadline)
+    replies = ask_each(grid, nodes.values(), [Inspect(job=job, roster=roster).pack()], job.deadline)
     problems, offers = [], {}
     for name, node in nodes.items():
         reply = replies.get(node)

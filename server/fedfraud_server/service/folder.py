@@ -47,6 +47,7 @@ class CoordinatorFolder:
     def create(
         cls, path: Path, address: str, listen: str | None = None, names: Sequence[str] = ()
     ) -> "CoordinatorFolder":
+        """Keys that are there already are kept, so a lost server.toml costs no member anything."""
         if (path / SETTINGS).exists():
             raise FedfraudError(f"{path} is a coordinator's folder already")
         host, port = split_address(address)
@@ -55,12 +56,12 @@ class CoordinatorFolder:
             listen=listen or (address if host in _LOOPBACK else f"[::]:{port}"),
             names=tuple(names),
         )
-        path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        authority, key = Authority.create(), identity.new_key()
-        files.write(path / AUTHORITY_KEY, identity.key_to_pem(authority.key), private=True)
-        files.write(path / AUTHORITY, authority.certificate.public_bytes(identity.PEM))
-        files.write(path / KEY, identity.key_to_pem(key), private=True)
-        _certify_coordinator(path, authority, settings)
+        files.make_folder(path.parent)
+        files.make_folder(path, private=True)
+        if not (path / AUTHORITY).exists():
+            authority = Authority.create(identity.kept_key(path / AUTHORITY_KEY))
+            files.write(path / AUTHORITY, authority.certificate.public_bytes(identity.PEM))
+        _certify_coordinator(path, _load_authority(path), settings)
         return cls(path)
 
     def renew_own(self, names: Sequence[str] = ()) -> None:
@@ -74,8 +75,11 @@ class CoordinatorFolder:
         return _load_certificate(self.path / CERTIFICATE)
 
     def authority(self) -> Authority:
-        key = identity.key_from_pem((self.path / AUTHORITY_KEY).read_bytes())
-        return Authority(key, _load_certificate(self.path / AUTHORITY))
+        return _load_authority(self.path)
+
+    def fingerprint(self) -> str:
+        """The authority's, which `client join` shows."""
+        return identity.fingerprint(identity.public_text(_load_certificate(self.path / AUTHORITY)))
 
     def tls_files(self) -> tuple[bytes, bytes, bytes]:
         key, certificate, authority = (
@@ -153,12 +157,16 @@ class CoordinatorFolder:
 def _certify_coordinator(path: Path, authority: Authority, settings: CoordinatorSettings) -> None:
     for name in settings.names:
         split_address(f"{name}:1")
-    key = identity.key_from_pem((path / KEY).read_bytes())
+    key = identity.kept_key(path / KEY)
     certificate = authority.certify_coordinator(
         [split_address(settings.address)[0], *settings.names], key.public_key()
     )
     files.write(path / CERTIFICATE, certificate.public_bytes(identity.PEM))
     settings.save_toml(path / SETTINGS)
+
+
+def _load_authority(path: Path) -> Authority:
+    return Authority(identity.load_key(path / AUTHORITY_KEY), _load_certificate(path / AUTHORITY))
 
 
 def _load_certificate(path: Path) -> x509.Certificate:

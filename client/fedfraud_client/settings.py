@@ -1,0 +1,60 @@
+"""site.toml: where a site's data is, how to read it, what jobs may be about and what may leave."""
+
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+import tomli_w
+from pydantic import AfterValidator
+
+from fedfraud_client.data.source import Reading
+from fedfraud_client.mandate import Mandate
+from fedfraud_client.policy import Policy
+from fedfraud_common.protocol.transport import Address
+from fedfraud_common.secagg.roster import SiteName
+from fedfraud_common.serialization import require
+
+FORMAT_VERSION = 2
+
+_HEADING = """\
+# This site's data and policy. It is read afresh for every job, and a stricter list ends an open one.
+#   columns     the only columns whose names and masked sums may leave
+#   keys        columns that a job may use here as its `entity` or `id`; they never leave
+#   label       the only column that a job may predict; likewise positive, id, entity, time and amount.
+#               What is not set here, the first job pins in pinned.toml
+#   min_cohort  the fewest sites that a sum may cover
+#   absences    how many members may be away from a job that has a `quorum`
+#   models      the models that this site will train
+#   allow       what else may leave, by name
+#   approve     "each" makes every job wait for `fedfraud client approve`
+
+"""
+
+
+def _checked_proxy(url: str) -> str:
+    """The error never quotes the text, which may hold a password."""
+    try:
+        parts = urlsplit(url)
+        fits = parts.scheme == "http" and parts.hostname and parts.port != 0
+        fits = fits and url.removesuffix("/") == f"http://{parts.netloc}" and url.split() == [url]
+    except ValueError:
+        fits = False
+    require(fits, "write http://USER:PASSWORD@HOST:PORT; in a password, # is %23, / is %2F and ? is %3F")
+    return url
+
+
+class SiteSettings(Policy, Mandate, Reading):
+    format: Literal[1, 2] = 1
+    name: SiteName
+    data: str
+    """A file, a folder or a pattern. A relative one starts at the site's folder."""
+    edges: str | None = None
+    address: Address | None = None
+    """Another of the coordinator's names than the one in the kit."""
+    proxy: Annotated[str, AfterValidator(_checked_proxy)] | None = None
+    benefit_report: bool = True
+
+    def text(self) -> str:
+        written = self.model_dump(exclude_none=True)
+        return _HEADING + tomli_w.dumps(
+            {key: written.pop(key) for key in ("format", "name", "data")} | written
+        )

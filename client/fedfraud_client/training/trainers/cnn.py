@@ -22,6 +22,7 @@ from fedfraud_common.serialization import MalformedError
 _BATCHES_ENCODED_AT_ONCE = 64
 _PREFERENCE_FOR_UNUSUAL = 0.7
 _FEW_FRAUDS = 400
+_FRAUDS_A_CATEGORY = 10
 _STEPS_AN_EPOCH = 32
 _BATCH_SIZES = (32, 256)
 """Unless the job says, a small site takes small batches, so that it still takes several steps."""
@@ -37,6 +38,7 @@ class CnnTrainer(AveragingTrainer):
         self._rows = material.training + synthetic_frauds(material, job.smote_ratio)
         # With few frauds, a network learns them by heart unless they are blurred.
         self._noise = min(1, _FEW_FRAUDS / material.federation_frauds) if job.noise is None else job.noise
+        self._swaps = self._swap_chances() if self._noise else {}
         self._order = np.argsort(self._rows.keys)  # The order of the file must not matter.
         self._chances, self._weights = np.ones((2, len(self._rows)), np.float32)
         if job.legitimate_per_fraud:
@@ -44,6 +46,16 @@ class CnnTrainer(AveragingTrainer):
         self._batch_size = job.batch_size or int(
             np.clip(self._chances.sum() / _STEPS_AN_EPOCH, *_BATCH_SIZES)
         )
+
+    def _swap_chances(self) -> dict[int, float]:
+        """Categories are blurred too, by swapping them between rows, where they have few frauds each."""
+        frauds, features = self.material.federation_frauds, self.material.schema.features
+        return {
+            place: chance
+            for place, feature in enumerate(features)
+            if feature.view == "category"
+            and (chance := 1 - frauds / (_FRAUDS_A_CATEGORY * feature.width)) > 0
+        }
 
     def _plan_sampling(self) -> None:
         """Most legitimate rows teach little, so an epoch samples them and weights them up.
@@ -89,6 +101,9 @@ class CnnTrainer(AveragingTrainer):
 
     def _batches(self, chosen: Ints, random: np.random.Generator) -> Iterator[tuple[torch.Tensor, ...]]:
         schema, rows = self.material.schema, self._rows.take(chosen)
+        for place, chance in self._swaps.items():
+            swapped = np.flatnonzero(random.random(len(rows)) < chance)
+            rows.values[place][swapped] = self._rows.values[place][random.choice(self._order, len(swapped))]
         dense = schema.dense(rows.values)
         if self._noise:
             dense += random.standard_normal(dense.shape, np.float32) * (self._noise * schema.is_scaled)

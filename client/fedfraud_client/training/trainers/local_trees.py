@@ -1,7 +1,6 @@
 """A site's part in the merges: its own scikit-learn trees, and its errors under everyone's."""
 
 import numpy as np
-from sklearn.ensemble import RandomForestClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 from fedfraud_client.training.rows import Material, Rows
@@ -23,7 +22,6 @@ from fedfraud_common.protocol.questions import (
 
 _LEGITIMATE_ROWS = 10_000
 _LEGITIMATE_PER_FRAUD = 10
-_PRIOR_ROWS = 10
 _CHUNK_ROWS = 4096
 
 
@@ -35,15 +33,10 @@ class LocalTreeTrainer(Trainer):
         order = np.argsort(rows.keys)  # The order of the file must not matter.
         self._real = order < len(material.training)
         self._bins, self._labels = material.schema.bins(rows.values)[:, order], rows.labels[order]
-        self._ranks = np.array([self._rank_bins(index) for index in range(len(self._bins))], np.float32)
-
-    def _rank_bins(self, feature: int) -> Array:
-        """scikit-learn splits on thresholds, so categories are lined up by their fraud rate here."""
-        if self.material.schema.features[feature].view != "category" or not len(self._labels):
-            return np.arange(256)
-        frauds, rows = (np.bincount(self._bins[feature], weights, 256) for weights in (self._labels, None))
-        rates = (frauds + _PRIOR_ROWS * self._labels.mean()) / (rows + _PRIOR_ROWS)
-        return np.unique(rates, return_inverse=True)[1]
+        features = material.schema.features
+        self._categories = {
+            place: each.width for place, each in enumerate(features) if each.view == "category"
+        }
 
     def answer(self, question: Question) -> Answer:
         if isinstance(question, GrowLocalTrees):
@@ -66,20 +59,35 @@ class LocalTreeTrainer(Trainer):
         if len(self.material.training) < job.min_leaf:
             return LocalTrees(trees=None)
         rows, kept = self._sample(random)
-        inputs = np.take_along_axis(self._ranks, self._bins[:, rows], axis=1).T
-        forest = RandomForestClassifier(
-            question.count,
-            max_depth=job.depth,
-            min_samples_leaf=job.min_leaf,
-            max_features="sqrt" if job.bagged else None,
-            bootstrap=job.bagged or question.round > 1,  # Or each round would bring the same single tree.
-            random_state=int(random.integers(2**32)),
-            n_jobs=parallel.CORES,
-        )
-        forest.fit(inputs, self._labels[rows])
-        real = np.ascontiguousarray(inputs[self._real[rows]])
-        roots = [self._convert(tree, forest.classes_, real, kept) for tree in forest.estimators_]
-        return LocalTrees(trees=flattened(roots))
+        bins, labels, is_real = self._bins[:, rows], self._labels[rows], self._real[rows]
+
+        def grow(seed: int) -> Node:
+            own = np.random.default_rng(seed)
+            ranks = self._rank_bins(own)
+            inputs = np.take_along_axis(ranks, bins, axis=1).T
+            tree = DecisionTreeClassifier(
+                max_depth=job.depth,
+                min_samples_leaf=job.min_leaf,
+                max_features="sqrt" if job.bagged else None,
+                random_state=seed,
+            )
+            bootstrap = job.bagged or question.round > 1  # Or each round would bring the same single tree.
+            draws = np.bincount(own.integers(len(rows), size=len(rows)), minlength=len(rows))
+            tree.fit(inputs, labels, draws if bootstrap else None)
+            return self._convert(tree, ranks, np.ascontiguousarray(inputs[is_real]), kept)
+
+        seeds = random.integers(2**32, size=question.count).tolist()
+        return LocalTrees(trees=flattened(parallel.each(grow, seeds)))
+
+    def _rank_bins(self, random: np.random.Generator) -> Floats:
+        """scikit-learn splits on thresholds, so categories need an order, which is random for each tree.
+
+        Lined up by fraud rate, a column of many meaningless values would seem to find the frauds.
+        """
+        ranks = np.tile(np.arange(256, dtype=np.float32), (len(self._bins), 1))
+        for feature, width in self._categories.items():
+            ranks[feature, :width] = random.permutation(width)
+        return ranks
 
     def _sample(self, random: np.random.Generator) -> tuple[Ints, float]:
         """Every fraud and enough legitimate rows, and the share of the legitimate rows that those are."""
@@ -89,12 +97,12 @@ class LocalTreeTrainer(Trainer):
             return np.arange(len(self._labels)), 1
         return np.r_[frauds, random.choice(legitimate, wanted, replace=False)], wanted / len(legitimate)
 
-    def _convert(self, fitted: DecisionTreeClassifier, classes: Array, real: Floats, kept: float) -> Node:
+    def _convert(self, fitted: DecisionTreeClassifier, ranks: Floats, real: Floats, kept: float) -> Node:
         """Keep only splits on shared bins and rounded probabilities: no counts, and no impurities."""
         tree = fitted.tree_
         real_rows = np.asarray(fitted.decision_path(real).sum(axis=0)).ravel()
         # A site may have seen one class only, and scikit-learn then keeps a column for that one alone.
-        shares = tree.value[:, 0, :] @ classes
+        shares = tree.value[:, 0, :] @ fitted.classes_
         probabilities = rounded_probability((shares / (shares + (1 - shares) / kept)).clip(0, 1))
         lefts, rights = tree.children_left, tree.children_right
 
@@ -103,7 +111,7 @@ class LocalTreeTrainer(Trainer):
             if left < 0 or min(real_rows[left], real_rows[right]) < self._job.min_leaf:
                 return Leaf(float(probabilities[node]))
             feature = int(tree.feature[node])
-            right_bins = bit_set(self._ranks[feature] > tree.threshold[node])
+            right_bins = bit_set(ranks[feature] > tree.threshold[node])
             return split_or_leaf(feature, right_bins, convert(left), convert(right))
 
         return convert(0)

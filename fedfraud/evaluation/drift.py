@@ -31,6 +31,8 @@ _INDEX_BY_CHANCE = 40
 """The rows times the index is chi-squared, and with 15 runs it passes this once in 4,000 times."""
 _TAIL = 0.05
 _LEAST_CHANGE = 0.004
+_GAPS_OF_A_COLD_START = 0.05
+"""Each card's first payment in the training data has no history, and later exports have few such rows."""
 _TAIL_ODDS, _GAP_ODDS, _ALERT_ODDS = 4, 3, 2
 
 
@@ -108,7 +110,7 @@ def _feature_changes(feature: Feature, shares: Shares, values: Floats, bins: Arr
     if (values == values[0]).all() and surprise(0, rows, elsewhere) > _BEYOND_CHANCE_IF_CONSTANT:
         text = f"{name} has gone constant, where at least {percent(elsewhere)} of training rows differed"
         yield Change(column=name, kind="constant", text=text)
-    if found and now[0] < then[0] and feature.view != "category":
+    if found and now[0] < then[0] - _GAPS_OF_A_COLD_START and feature.view != "category":
         yield Change(column=name, kind="gaps", text=f"{name} is blank in {found}")
     if shift := _shift(name, shares, bins):
         yield shift

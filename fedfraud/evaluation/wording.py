@@ -4,9 +4,11 @@ from fedfraud_common.metrics.intervals import Interval
 
 
 def percent(share: float | None) -> str:
-    """Two figures for a small share, so that 0.17% does not show as 0%."""
+    """Two figures for a small share, so that 0.17% does not show as 0%; and 99.7% is not 100%."""
     if share is None:
         return "undefined"
+    if 0.995 <= share < 1:
+        return f"{min(share, 0.999):.1%}"
     return f"{100 * share:.2g}%" if 1e-6 < share < 0.1 else f"{share:.0%}"
 
 

@@ -18,9 +18,9 @@ class ModelName(Record):
     period: tuple[str, str] | None
 
     def __str__(self) -> str:
-        job = f"job {self.job} on {self.trained}" if self.job else "an unrecorded job"
-        rows = "rows from {} to {}".format(*self.period) if self.period else "rows of no recorded period"
-        return f"{self.method} {self.hash}, trained by {job}, on {rows}"
+        job = f"job {self.job}, trained on {self.trained}" if self.job else "job not recorded"
+        rows = "rows from {} to {}".format(*self.period) if self.period else "training period not recorded"
+        return f"{self.method} {self.hash} ({job}; {rows})"
 
 
 def file_hash(content: bytes) -> str:

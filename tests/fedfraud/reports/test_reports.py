@@ -1,6 +1,7 @@
 """The reports, in a real browser."""
 
 import os
+import re
 import shutil
 
 import pytest
@@ -31,9 +32,21 @@ def reports(tmp_path_factory):
     result = fedfraud.simulate(
         table, "fraud", amount="amount", trees=40, sites=2, compare=True, out=folder / "job"
     )
-    evaluation = evaluate(result.model.model, SiteData(table, None, Reading()), result.model.model)
+    evaluation = evaluate(
+        result.model.model, SiteData(table, None, Reading()), result.model.model, by=[HOSTILE, "channel"]
+    )
     publish_evaluation(result.model.model, evaluation, folder / "evaluation")
+    unlabelled = SiteData(
+        table.drop(columns="fraud").assign(**{HOSTILE: 0, "channel": HOSTILE}), None, Reading()
+    )
+    publish_evaluation(
+        result.model.model, evaluate(result.model.model, unlabelled, by=["channel"]), folder / "drift"
+    )
+    fedfraud.simulate(table, "fraud", model="logistic", validation=0, out=folder / "unvalidated")
+    shuffled = table.assign(fraud=table.fraud.to_numpy()[::-1])
+    fedfraud.simulate(shuffled, "fraud", model="logistic", compare=True, out=folder / "chance")
     return {
+        "folder": folder,
         "job": (folder / "job", result.metrics.test),
         "evaluation": (folder / "evaluation", evaluation.metrics),
     }
@@ -57,3 +70,17 @@ def test_a_report_stands_alone_fits_the_screen_and_keeps_text_as_text(browser, r
     assert page.inner_text(".bars th") == HOSTILE and page.locator("img, script").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert page.locator("polyline").first.bounding_box()["width"] > 200
+    assert re.fullmatch(r"0\.\d+ to [01]\.\d+", page.inner_text(".interval"))
+    assert re.fullmatch(r"[0-9a-f]{16}", page.inner_text(".names code"))
+
+
+@pytest.mark.parametrize(
+    ("kind", "headline"),
+    [("drift", "have drifted"), ("unvalidated", "No rows were held out"), ("chance", "shows no skill")],
+)
+def test_a_report_claims_nothing_that_was_not_measured(browser, reports, kind, headline):
+    page = browser.new_page(viewport={"width": 360, "height": 800})
+    page.goto((reports["folder"] / kind / "report.html").as_uri())
+    assert headline in page.inner_text("h1") and "catches" not in page.inner_text("h1")
+    assert page.locator(".figures").count() == (kind == "chance") and page.locator("img").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360

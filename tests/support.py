@@ -8,7 +8,7 @@ import time
 import numpy as np
 import pandas as pd
 
-from fedfraud_client.folder import SiteFolder
+from fedfraud_client.folder import KEY, SiteFolder
 from fedfraud_client.gate import Gate
 from fedfraud_client.transport.app import client_app
 from fedfraud_common.job import make_job
@@ -19,6 +19,7 @@ from fedfraud_server.app import run_task
 from fedfraud_server.grids.in_process import InProcessGrid
 from fedfraud_server.runtime.progress import Progress
 from fedfraud_server.training import Task
+from stored.keys import key_of
 
 QUICK = {
     "boost": {"trees": 24},
@@ -87,6 +88,8 @@ class Consortium:
         path = self.root / f"{name}.csv"
         path.write_text(table if isinstance(table, str) else table.to_csv(index=False))
         self.sites[name], _ = SiteFolder.create(self.root / name, name, str(path), edges, settings)
+        self.sites[name].key = key_of(name)  # A site's noise follows from its key, and tests must repeat.
+        (self.root / name / KEY).write_bytes(identity.key_to_pem(key_of(name)))
         self.sites[name].log.setLevel(logging.INFO)
 
     @property

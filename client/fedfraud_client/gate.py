@@ -8,6 +8,7 @@ Every request comes in through `Gate.answer`, and what that returns is all that 
     findings         those columns again, and error codes
     a masked sum     int64s that mean nothing until a whole cohort's are added up
     a receipt        its signature for a finished job's model and report
+    the trees        the finished model's, which every site holds alike
     nothing          an acknowledgement
     an error         a fixed code, and perhaps the name of a listed column
 
@@ -32,10 +33,12 @@ from fedfraud_client.open_job import OpenJob
 from fedfraud_client.policy import Policy
 from fedfraud_client.site import Site
 from fedfraud_common.errors import Code, SiteError
+from fedfraud_common.predictors.trees import Trees
 from fedfraud_common.protocol.messages import (
     Close,
     Findings,
     Greet,
+    HandOver,
     Inspect,
     Introduction,
     Link,
@@ -68,6 +71,7 @@ class Reply:
         "sealed parts",
         "findings",
         "masked sum",
+        "the trees",
         "local trees",
         "unmasked update",
         "receipt",
@@ -169,6 +173,11 @@ class Gate:
                 self._handshake.append(request.parts[0])
             case Step():
                 return self._step(head, request)
+            case HandOver():
+                request.records.extend(map(self._current().learn, request.parts[1:]))
+                if not isinstance(trees := self._current().workspace.final, Trees):
+                    raise MalformedError("there are no finished trees to hand over")
+                return Reply("the trees", trees.pack())
             case Close():
                 return self._close(head, request.digests[0], None)
             case Missed():
@@ -262,7 +271,7 @@ class Gate:
         request.records.append(question := Question.unpack(request.parts[-1]))
         if step.cohort is not None and not isinstance(question, TrainLocally):
             raise SiteError(Code.COHORT_CUTS_GROUP, "only training may be asked of part of the roster")
-        job.count(question, meaning := request.digests[-1])
+        job.count(question, meaning := question.meaning(request.parts[-1]))
         layout = question.layout(job.workspace.scope)
         answer = job.workspace.answer(question)
         if isinstance(answer, LocalTrees):

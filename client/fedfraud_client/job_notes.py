@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field, JsonValue
 
-from fedfraud_client.site import Preparation
+from fedfraud_client.site import Preparation, model_digest
 from fedfraud_common import files, migrations
 from fedfraud_common.errors import Code, FedfraudError, SiteError
 from fedfraud_common.job import AnyJob, make_job
@@ -46,9 +46,14 @@ class JobNote(Record):
         return [form for form in (job, job and job.with_edges()) if form]
 
     def is_closed_by(self, model: Model) -> bool:
-        """Whether the model is of this job, which must have got as far as training."""
+        """Whether the model is of this job, and is the one that the site saw trained."""
         same_job = model.job in map(TrainedJob.of, self.forms())
-        return same_job and self.preparation is not None and model.members == self.roster.names
+        trained = self.preparation and self.preparation.model
+        return (
+            same_job
+            and trained == model_digest(model.encoder, model.predictor)
+            and model.members == self.roster.names
+        )
 
 
 class JobNotes:

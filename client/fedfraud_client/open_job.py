@@ -14,6 +14,7 @@ from fedfraud_client.training.rows import Secrets
 from fedfraud_client.training.workspace import Workspace
 from fedfraud_common.arrays import Ints
 from fedfraud_common.errors import Code, SiteError
+from fedfraud_common.features.columns import column_key
 from fedfraud_common.protocol.layout import Layout, Terms
 from fedfraud_common.protocol.messages import Link, Open, Unseal
 from fedfraud_common.protocol.questions import Fact, Question, UseSchema
@@ -35,7 +36,7 @@ class OpenJob:
         self.history = b""
         """A running digest of the columns and the facts."""
         self.asked: defaultdict[str, set[str]] = defaultdict(set)
-        """The digests of the different questions that were asked, by tag."""
+        """The digests of the different questions that were asked, by tag and topic."""
         self._read: tuple[LabelledColumns, Secret] | None = None
         self._workspace: Workspace | None = None
 
@@ -54,10 +55,8 @@ class OpenJob:
         """Read the agreed columns, unless that is done, and give this site's sealed parts of the secret."""
         self.policy.check_columns(list(link.kinds))
         if self._read is None:
-            job, columns = (
-                self.opening.job,
-                digest(*(f"{k} {name}".encode() for name, k in link.kinds.items())),
-            )
+            job = self.opening.job
+            columns = digest(*(f"{kind} {column_key(name)}".encode() for name, kind in link.kinds.items()))
             table = LabelledColumns(self.records, job, link.kinds)
             self._site.confirm_data(self.opening, table.fingerprint)
             # Fresh noise on the same sums could be averaged away, so a rerun must get the same secrets.
@@ -94,24 +93,27 @@ class OpenJob:
 
     def learn(self, packed: bytes) -> Fact:
         fact = Fact.unpack(packed)
-        self.workspace.learn(fact)
-        if isinstance(fact, UseSchema):
-            self._site.prepared(self.opening, self.workspace.preparation)
+        history, workspace = digest(self.history, fact.meaning(packed)), self.workspace
+        workspace.learn(fact, history)
+        if isinstance(fact, UseSchema) or workspace.final is not None:
+            self._site.prepared(self.opening, workspace.preparation)
         self.facts.append(packed)
-        self.history = digest(self.history, fact.meaning(packed))
+        self.history = history
         return fact
 
     def count(self, question: Question, meaning: bytes) -> None:
         """Refuse a question of a kind that has been asked as often as the job needs. A repeat is free."""
-        asked = self.asked[question.tag]
-        asked.add(digest(self.history, meaning).hex())
-        if len(asked) > question.most_asked(self.workspace.scope):
-            raise SiteError(Code.STEP_REUSED, f"the job has no need of another {type(question).__name__}")
+        this, most = digest(self.history, meaning).hex(), question.most_asked(self.workspace.scope)
+        for topic in question.topics():
+            (asked := self.asked[f"{question.tag} {topic}"]).add(this)
+            if len(asked) > most:
+                raise SiteError(Code.STEP_REUSED, f"the job has no need of another {type(question).__name__}")
 
     def noisy_words(self, layout: Layout, terms: Terms, meaning: bytes) -> Ints:
         """The answer with this site's share of the noise. The same question gets the same noise."""
         share = self._site.noise_share(self.opening.roster)
         if not (layout.noisy_size and share):
             return layout.encode(terms, None)
-        source = self.workspace.secrets.own.derive("noise", digest(self.history, meaning))
+        secrets = self.workspace.secrets  # With the sites' secret, it all changes if any site's rows do.
+        source = secrets.own.derive("noise", digest(secrets.shared.key, self.history, meaning))
         return layout.encode(terms, source.normal(layout.noisy_size, share**0.5))

@@ -11,10 +11,13 @@ from fedfraud_client.policy import Policy
 from fedfraud_common.arrays import Columns
 from fedfraud_common.features.columns import BINARY, Kind, Labelling
 from fedfraud_common.features.graph import Graph
+from fedfraud_common.features.schema import Schema
 from fedfraud_common.job import Job
+from fedfraud_common.predictors.base import Predictor
 from fedfraud_common.protocol.messages import Close, Missed, Open
 from fedfraud_common.protocol.questions import SplitRows
 from fedfraud_common.secagg.identity import PrivateKey
+from fedfraud_common.secagg.masking import digest
 from fedfraud_common.secagg.roster import Roster
 from fedfraud_common.secagg.secret import Secret
 from fedfraud_common.serialization import Record
@@ -42,6 +45,12 @@ class Preparation(Record):
     split: SplitRows = SplitRows()
     salt: str | None = None
     """In hexadecimal: what chose the validation rows. None for a job of fedfraud 0.1.0."""
+    model: str | None = None
+    """The `model_digest` of what the job trained, once it has."""
+
+
+def model_digest(schema: Schema, predictor: Predictor) -> str:
+    return digest(schema.pack(), predictor.pack()).hex()
 
 
 class Site(Protocol):
@@ -63,7 +72,7 @@ class Site(Protocol):
         """Raise unless the job may start, or start again: its roles, its id and its approval."""
 
     def prepared(self, opening: Open, preparation: Preparation) -> None:
-        """Training is about to begin, so the job's roles are pinned."""
+        """Training is about to begin, or has ended, so the job's roles are pinned."""
 
     def confirm_data(self, opening: Open, fingerprint: str) -> None:
         """Raise if this job began on other data."""

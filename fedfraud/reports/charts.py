@@ -66,9 +66,9 @@ def precision_recall(precisions: Sequence[float], metrics: Metrics) -> Chart:
 
 def training_curve(history: Sequence[Round], kept: int, unit: str) -> Chart | None:
     """None if fewer than two rounds were measured."""
-    points = {float(r.number): r.average_precision for r in history if r.average_precision is not None}
+    points = {float(r.number): r.loss for r in history if r.loss is not None}
     if len(points) < 2:
         return None
     ticks = _round_ticks(0, max(points), whole=True), _round_ticks(min(points.values()), max(points.values()))
     mark = (kept, points[kept]) if kept in points else None
-    return _chart((unit, "Average precision, validation"), ticks, "g", list(points.items()), mark)
+    return _chart((unit, "Loss"), ticks, "g", list(points.items()), mark)

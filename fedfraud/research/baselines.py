@@ -20,7 +20,6 @@ from fedfraud_common.features.graph import Graph
 from fedfraud_common.job import AgnnJob, make_job
 from fedfraud_common.metrics.curves import Curve, Metrics
 from fedfraud_common.protocol.questions import SplitRows
-from fedfraud_server.runtime.outcome import Round
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -48,7 +47,8 @@ def measure(
         return Curve.of_scores(margins[rows.validation], labels[rows.validation])
 
     def merit(margins: Floats) -> float:
-        return Round.of(0, validated(margins)).merit
+        curve = validated(margins)
+        return (curve.average_precision or 0) + (curve.roc_auc or 0)
 
     inputs = encoder.dense(encoder.values(rows.columns))
     best = max(epochs(settings["model"], job, inputs, source.graph(job.id), labels, rows.training), key=merit)

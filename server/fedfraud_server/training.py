@@ -8,6 +8,7 @@ from pathlib import Path
 
 from flwr.serverapp import Grid
 
+from fedfraud_common.arrays import Ints
 from fedfraud_common.attribution import usefulness
 from fedfraud_common.job import AnyJob
 from fedfraud_common.metrics.curves import FINE_CELLS, Curve
@@ -15,7 +16,7 @@ from fedfraud_common.metrics.drift import Profile, Shares
 from fedfraud_common.model import Model, TrainedJob
 from fedfraud_common.predictors import AnyPredictor
 from fedfraud_common.predictors.base import RowPredictor
-from fedfraud_common.protocol.questions import SumEffects
+from fedfraud_common.protocol.questions import MEASURE_NOISE, CountScores, KeepPredictor, SumEffects
 from fedfraud_common.secagg.roster import Roster
 from fedfraud_server.preparation.prepare import prepare
 from fedfraud_server.runtime.checkpoint import CheckpointFile
@@ -24,9 +25,6 @@ from fedfraud_server.runtime.progress import Progress
 from fedfraud_server.runtime.run import OwnStrategy, Run
 from fedfraud_server.secagg.federation import Federation
 from fedfraud_server.strategies import ALGORITHMS
-
-_SCORES_FOR_EXPLAINING = 10_000
-_LEAST_FRAUDS_EXPLAINED = 40
 
 
 @dataclass(frozen=True)
@@ -55,12 +53,15 @@ def train(grid: Grid, task: Task) -> Outcome:
 
 def _train(federation: Federation, task: Task) -> Outcome:
     job, progress, started = task.job, task.progress, time.perf_counter()
-    schema, totals, shares = prepare(federation, job, progress)
+    prepared = prepare(federation, job, progress)
+    schema, totals = prepared.schema, prepared.totals
     checkpoint = CheckpointFile(task.checkpoint, task.roster, schema, progress) if task.checkpoint else None
     run = Run(federation, schema, totals, progress, task.strategy, checkpoint)
     trained = ALGORITHMS[job.model](job, run)
 
-    counts = run.count_scores(trained.predictor, run.judging_rows, FINE_CELLS)
+    if not trained.is_the_sites:
+        federation.tell(KeepPredictor(predictor=trained.predictor))
+    counts = federation.sum(CountScores(rows=run.judging_rows))["rows"]
     if not totals.validates:
         progress.warn(
             "Without validation, scores are uncalibrated and the threshold comes from training scores"
@@ -69,14 +70,15 @@ def _train(federation: Federation, task: Task) -> Outcome:
         job=TrainedJob.of(job),
         job_id=task.job_id,
         trained=datetime.now(UTC).date(),
+        period=prepared.period,
         members=federation.roster.names,
         encoder=schema,
         predictor=trained.predictor,
-        profile=Profile(features=shares, scores=Shares.of_counts(counts.sum(axis=0), first_apart=False)),
+        profile=Profile(features=prepared.shares, scores=_score_shares(counts)),
         version=version("fedfraud"),
     ).refitted(counts, calibrate=totals.validates, alert_rate=job.alert_rate)
     curve = Curve.of_counts(counts)
-    useful_columns = _useful_columns(run, trained.predictor, curve.frauds)
+    useful_columns = _useful_columns(run, trained.predictor)
     federation.deliver(model)
 
     metrics = curve.metrics(alerts)
@@ -102,10 +104,16 @@ def _train(federation: Federation, task: Task) -> Outcome:
     return Outcome(model, summary)
 
 
-def _useful_columns(run: Run, predictor: AnyPredictor, frauds: int) -> dict[str, float]:
+def _score_shares(counts: Ints) -> Shares:
+    """A profile is over the fine grid of scores, of which each of these cells is a run."""
+    shares = Shares.of_counts(counts.sum(axis=0), first_apart=False)
+    return shares.model_copy(
+        update={"starts": tuple(start * FINE_CELLS // counts.shape[1] for start in shares.starts)}
+    )
+
+
+def _useful_columns(run: Run, predictor: AnyPredictor) -> dict[str, float]:
     if not isinstance(predictor, RowPredictor):
         return {}
-    columns = len(run.schema.sources)
-    share = min(1, max(_LEAST_FRAUDS_EXPLAINED, _SCORES_FOR_EXPLAINING / columns) / frauds)
-    total = run.federation.sum(SumEffects(predictor=predictor, rows=run.judging_rows, share=share))["effects"]
-    return usefulness(run.schema, total)
+    effects = run.federation.sum(SumEffects(rows=run.judging_rows))["effects"]
+    return usefulness(run.schema, effects * (effects > 3 * MEASURE_NOISE))

@@ -9,19 +9,17 @@ from fedfraud_client.gate import Gate, Refusal, Reply, Suspended
 from fedfraud_client.training.workspace import Workspace
 from fedfraud_common.errors import Code, FedfraudError
 from fedfraud_common.features.columns import Kind
-from fedfraud_common.features.schema import Feature, Input, Schema
+from fedfraud_common.features.schema import Input
 from fedfraud_common.job import make_job
 from fedfraud_common.protocol import flower
 from fedfraud_common.protocol.layout import Scope
 from fedfraud_common.protocol.messages import Greet, Link, Offer, Open, Sealed, Step, Unseal
 from fedfraud_common.protocol.questions import (
-    CountBins,
     CountCells,
     CountRows,
     GrowLocalTrees,
     NewtonTerms,
     SplitRows,
-    UseSchema,
 )
 from fedfraud_common.secagg import identity
 from fedfraud_common.secagg.roster import Roster
@@ -159,7 +157,7 @@ def test_an_unlisted_column_is_neither_named_nor_read(six):
         Code.UNLISTED_COLUMN
     )
     count = CountCells(
-        inputs=(Input(column="card_number", view="number"),), starts=(np.zeros(1, np.int64),), bits=0, finer=8
+        inputs=(Input(column="card_number", view="number"),), starts=(np.zeros(1, np.int64),), level=1
     )
     assert Conversation(six, entity="card_number").say(step(), count) == Refusal(Code.BAD_MESSAGE)
 
@@ -235,7 +233,14 @@ def test_the_audit_log_holds_every_reply_and_shows_tampering(tmp_path):
     assert [(e.reply_bytes, e.reply_sha256) for e in entries] == [
         (len(body), hashlib.sha256(body).hexdigest()) for body in sent
     ]
-    assert {entry.reply for entry in entries} == {"offer", "sealed parts", "masked sum", "nothing", "receipt"}
+    assert {entry.reply for entry in entries} == {
+        "offer",
+        "sealed parts",
+        "the trees",
+        "masked sum",
+        "nothing",
+        "receipt",
+    }
     assert f"The chain of {len(sent)} entries is whole" in run("client", "audit", site.path)
 
     lines = (site.path / "audit.jsonl").read_text().splitlines(keepends=True)
@@ -255,16 +260,14 @@ def test_nothing_leaves_that_cannot_be_recorded(six):
     assert talk.say(step(), CountRows()) == Refusal(Code.FILE_SYSTEM)
 
 
-def test_a_small_question_cannot_ask_for_endless_cells():
-    source = Input(column="amount", view="number")
-    for starts in (np.zeros(0, np.int64), np.zeros(1, np.int64)):
-        with pytest.raises(ValueError, match="cells"):
-            CountCells(inputs=(source,), starts=(starts,), bits=0, finer=32)
+@pytest.mark.parametrize("starts", [[], [1], [0, 0], [1 << 26, 0], [-1 << 26], [1 << 32]])
+def test_only_aligned_and_disjoint_cells_are_counted(starts):
+    with pytest.raises(ValueError, match="cells"):
+        CountCells(
+            inputs=(Input(column="amount", view="number"),), starts=(np.array(starts, np.int64),), level=2
+        )
 
 
-def test_a_hessian_too_large_for_a_sum_is_refused(six):
-    schema = Schema(features=(Feature(column="amount", view="number"),) * 3000)
-    facts = [UseSchema(agreed=schema, rows=360, frauds=10)]
-    talk = Conversation(six, model="logistic")
-    assert talk.say(step(1), *facts, CountBins()).kind == "masked sum"
-    assert talk.say(step(2), NewtonTerms(coefficients=np.zeros(3001))) == Refusal(Code.BAD_MESSAGE)
+def test_a_sum_past_the_limit_is_refused_before_it_is_worked_out():
+    with pytest.raises(FedfraudError, match="the limit is 4,194,304"):
+        NewtonTerms(coefficients=np.zeros(3001)).layout(Scope(make_job({"label": "fraud"}), 3))

@@ -1,4 +1,4 @@
-"""A site's parsed rows before there is a schema: their split, and the counts that the schema comes from."""
+"""A site's parsed rows before there is a schema: their split, and their totals."""
 
 from collections.abc import Sequence
 
@@ -6,14 +6,13 @@ import numpy as np
 
 from fedfraud_client.site import Records
 from fedfraud_client.training.rows import Nodes, Rows
-from fedfraud_common import parallel
-from fedfraud_common.arrays import Bools, Hashes, Ints, Keys
+from fedfraud_common.arrays import Array, Bools, Hashes, Ints
 from fedfraud_common.errors import Code, SiteError
-from fedfraud_common.features import holdout, quantile_grid, row_hashes
+from fedfraud_common.features import holdout, row_hashes
 from fedfraud_common.features.columns import Kind, column_key
-from fedfraud_common.features.schema import DEGREE, Input, Schema
+from fedfraud_common.features.schema import DAY, DEGREE, Input, Schema
 from fedfraud_common.job import Job
-from fedfraud_common.protocol.questions import CountCells, SplitRows
+from fedfraud_common.protocol.questions import SplitRows
 from fedfraud_common.serialization import MalformedError
 
 
@@ -39,7 +38,6 @@ class LabelledColumns:
             raise SiteError(Code.NO_ROWS, f"every label in column {job.label!r} is blank")
         ordered = (self.columns[name] for name in sorted(self._kinds, key=column_key))
         self._keys = row_hashes.content_keys(ordered, len(self.labels), job.seed)
-        self._sorted: dict[Input, Keys] = {}
         self.training: Bools = self.labels >= 0
         self.validation: Bools = np.zeros(len(self.labels), bool)
         keys = self.graph.refined(self._keys) if self.graph else self._keys
@@ -49,17 +47,17 @@ class LabelledColumns:
     def split(self, split: SplitRows, salt: int) -> None:
         training, validation = self.labels >= 0, np.zeros(len(self.labels), bool)
         if self._job.time:
-            when = self.columns[self._job.time].astype(np.float32)  # As they were counted.
+            when, unit = self._whole_times()
             if split.validate_during:
-                validation = training & (when >= split.validate_during[0]) & (when < split.validate_during[1])
+                start, end = (cutoff // unit for cutoff in split.validate_during)
+                validation = training & (when >= start) & (when < end)
             if split.train_before is not None:
-                training &= ~(when >= split.train_before)
+                training &= ~(when >= split.train_before // unit)
         if split.share:
             names = sorted(self._kinds.keys() - {self._job.label}, key=column_key) or [self._job.label]
             groups = holdout.group_keys([self.columns[name] for name in names], self._entities)
             validation = training & holdout.held_out(groups, split.share, salt)
         self.training, self.validation = training & ~validation, validation
-        self._sorted.clear()
 
     def count_rows(self) -> Ints:
         return np.stack(
@@ -74,17 +72,24 @@ class LabelledColumns:
             raise MalformedError("the job has no graph")
         return np.array([self.graph.nodes, self.graph.edges, self.graph.outside_edges])
 
-    def count_cells(self, question: CountCells) -> Ints:
-        self._prepare(question.inputs)
+    def card_numbers(self) -> Hashes | None:
+        """A number below 2^32 for each row's card, if the job names one. A row without one has its own."""
+        if self._entities is None:
+            return None
+        numbers = np.unique(self._entities, return_inverse=True)[1]
+        return np.where(self._entities, numbers, len(numbers) + np.arange(len(numbers))).astype(np.uint64)
 
-        def count(asked: tuple[Input, Ints]) -> Ints:
-            return quantile_grid.count_subcells(
-                self._sorted_keys(asked[0]), asked[1], question.bits, question.finer
-            )
+    def values(self, source: Input) -> Array:
+        """An input's value in each row. The job's `time` comes in whole days, or whole units."""
+        if source.column == self._job.time and source.view in ("instant", "number") and not source.around:
+            return self._whole_times()[0]
+        return source.read(self.columns)
 
-        return np.concatenate(parallel.each(count, zip(question.inputs, question.starts, strict=True)))
+    def _whole_times(self) -> tuple[Array, int]:
+        unit = DAY if self._kinds[str(self._job.time)] is Kind.TIME else 1
+        return np.floor(self.columns[str(self._job.time)] / unit), unit
 
-    def _prepare(self, inputs: Sequence[Input]) -> None:
+    def require(self, inputs: Sequence[Input]) -> None:
         """Check that the inputs look only at the job's columns, and derive those that look at the graph."""
         for source in inputs:
             kind = (
@@ -99,29 +104,12 @@ class LabelledColumns:
 
             self.columns |= neighbourhood_columns(lacking, self.columns, self.graph)
 
-    def _sorted_keys(self, source: Input) -> Keys:
-        if source not in self._sorted:
-            values = source.read(self.columns)[self.training]
-            if source.view == "category":
-                keys = quantile_grid.category_keys(self._once_per_entity(values))
-            else:
-                keys = quantile_grid.number_keys(values)
-            keys.sort()
-            self._sorted[source] = keys
-        return self._sorted[source]
+    def encode(self, schema: Schema, salt: int) -> tuple[Rows, Rows, Nodes | None]:
+        """The training and validation rows. This uses the columns up, so that they are not held twice.
 
-    def _once_per_entity(self, buckets: Keys) -> Keys:
-        """A category that one card uses a thousand times is still that one card's."""
-        if self._entities is None:
-            return buckets
-        owners = np.where(self._entities, self._entities, self._keys)  # A row without one stands for itself.
-        _, first = np.unique(owners[self.training] + buckets, return_index=True)
-        return buckets[first]
-
-    def encode(self, schema: Schema) -> tuple[Rows, Rows, Nodes | None]:
-        """The training and validation rows. This uses the columns up, so that they are not held twice."""
-        self._sorted.clear()
-        self._prepare(schema.features)
+        The rows' keys, by which they are sampled, are hashed with `salt`.
+        """
+        self.require(schema.features)
         nodes = None
         if self.graph and self._job.passes_messages:
             places = np.flatnonzero(self.training), np.flatnonzero(self.validation)
@@ -134,8 +122,10 @@ class LabelledColumns:
             validation.append(values[self.validation])
             if last_use[feature.source] is feature:
                 del self.columns[feature.source]
+        keys = row_hashes.mix(self._keys, salt)
+        self.columns.clear()
         return (
-            Rows(training, self.labels[self.training], self._keys[self.training]),
-            Rows(validation, self.labels[self.validation], self._keys[self.validation]),
+            Rows(training, self.labels[self.training], keys[self.training]),
+            Rows(validation, self.labels[self.validation], keys[self.validation]),
             nodes,
         )

@@ -4,6 +4,7 @@
     Link   -> Sealed      everyone's masking keys and the agreed columns; the site's part of the sites' secret
     Unseal -> nothing     the other sites' parts
     Step   -> masked sum  a question, after any facts that the site has yet to hear
+    HandOver -> Trees     where the sites grew the trees: one site's copy of the finished ones
     Close  -> Receipt     the finished model and its report; the site's signature for them
 
 Three more come between jobs:
@@ -100,6 +101,10 @@ class Step(Request, tag="step"):
     number: int = Field(ge=0, lt=2**63)
     cohort: tuple[SiteName, ...] | None
     """None is the whole roster."""
+
+
+class HandOver(Request, tag="hand-over"):
+    """Asks one site for the trees that all have grown, once the model is chosen."""
 
 
 class Close(Request, tag="close"):

@@ -2,19 +2,23 @@
 
 A fact changes what the site knows and has no reply. A question has a reply and changes nothing, so a
 site that was restarted needs only to hear the facts again. Each question's docstring says what the
-site puts into the masked sum.
+site puts into the masked sum, and its layout the noise. Those about categories are in `category_votes`,
+and those that grow trees in `candidates`.
 """
 
 from abc import abstractmethod
+from collections.abc import Iterable
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from fedfraud_common.features.quantile_grid import KEY_BITS
+from fedfraud_common.features import quantile_grid
+from fedfraud_common.features.columns import column_key
 from fedfraud_common.features.schema import Input, Schema
 from fedfraud_common.job import MAX_ROUNDS, ValidationShare
-from fedfraud_common.limits import MAX_CLASSES, MAX_FEATURES, MAX_ROWS, MAX_SUM_LENGTH
-from fedfraud_common.metrics.curves import COARSE_CELLS, FINE_CELLS
+from fedfraud_common.limits import MAX_CLASSES, MAX_FEATURES, MAX_ROWS
+from fedfraud_common.metrics import losses
+from fedfraud_common.metrics.curves import COARSE_CELLS
 from fedfraud_common.predictors import AnyPredictor, Averaged
 from fedfraud_common.predictors.trees import LEAF, Trees
 from fedfraud_common.protocol.layout import Layout, Scope, Segment
@@ -30,27 +34,51 @@ GRADIENT_BITS = 30
 HESSIAN_ROOT_BITS = 14
 LOSS_BITS = 24
 ERROR_BITS = 12
-KEY_CELLS = 1024
+LARGEST_EFFECT = 8.0
+
+# The deviations of the noise in a total. No job can lower them.
+COUNT_NOISE = 4.0
+TOTAL_NOISE = 2.0
+MEASURE_NOISE = 0.5
+LOSSES = Segment("losses", losses.GRID, losses.LOSS_BITS, MEASURE_NOISE)
 
 
-class Fact(Record):
+class Statement(Record):
     def meaning(self, packed: bytes) -> bytes:
-        """A digest of what the fact changes. Later masks and noise depend on it."""
+        """A digest of what it says, on which masks and noise depend, however its columns are spelt."""
         return digest(packed)
 
 
-class Question(Record):
+class Fact(Statement):
+    pass
+
+
+class Question(Statement):
     @abstractmethod
     def layout(self, scope: Scope) -> Layout:
         """What each site adds to the sum."""
 
     def most_asked(self, scope: Scope) -> int:
-        """How many different questions of this kind a job can need. A site answers no more."""
+        """How many different questions of this kind a job can need on one topic. A site answers no more,
+        since each has noise of its own, and noise can be averaged away."""
+        return 1
+
+    def topics(self) -> Iterable[str]:
+        return ("",)
+
+
+class RoundQuestion(Question):
+    """One that a job asks in each of its rounds."""
+
+    def most_asked(self, scope: Scope) -> int:
         return MAX_ROUNDS
 
 
 class SplitRows(Fact, tag="split-rows"):
-    """Which rows validate: a random share of them, or those of a period."""
+    """Which rows validate: a random share of them, or those of a period.
+
+    A site rounds each cutoff down to a whole day, or to a whole unit of a time that is no date.
+    """
 
     share: ValidationShare = 0
     train_before: float | None = None
@@ -64,12 +92,30 @@ class UseSchema(Fact, tag="use-schema"):
     rows: RowCount
     frauds: RowCount
 
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        names = {(each.column, each.view, each.around) for each in self.agreed.features}
+        require(len(names) == len(self.agreed.features), "a feature stands twice")
+        return self
+
+    def meaning(self, packed: bytes) -> bytes:
+        features = (
+            each.model_copy(update={"column": column_key(each.column)}) for each in self.agreed.features
+        )
+        return digest(
+            f"{self.rows} {self.frauds}".encode(), *(each.model_dump_json().encode() for each in features)
+        )
+
 
 class CountRows(Question, tag="count-rows"):
     """Legitimate rows and frauds, in training and then in validation."""
 
     def layout(self, scope: Scope) -> Layout:
-        return Layout(Segment("rows", (2, 2)))
+        return Layout(Segment("rows", (2, 2), noise=TOTAL_NOISE))
+
+    def most_asked(self, scope: Scope) -> int:
+        """Once more without validation, if that would have too few frauds."""
+        return 2
 
 
 class CountHolders(Question, tag="count-holders"):
@@ -80,60 +126,90 @@ class CountHolders(Question, tag="count-holders"):
 
 
 class CountCells(Question, tag="count-cells"):
-    """Training rows in each `finer`-bit cell inside the given `bits`-bit cells of the public grid."""
+    """Training cards in each cell of one level of the public grid, inside given cells of the level before."""
 
     inputs: tuple[Input, ...] = Field(min_length=1, max_length=MAX_FEATURES)
     starts: tuple[IntsField, ...]
-    bits: int = Field(ge=0, lt=KEY_BITS)
-    finer: int = Field(ge=1, le=KEY_BITS)
-
-    @property
-    def length(self) -> int:
-        return sum(map(len, self.starts)) << (self.finer - self.bits)
+    level: int = Field(ge=1, lt=len(quantile_grid.LEVELS))
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        require(len(self.inputs) == len(self.starts) and self.bits < self.finer, "cells do not match")
-        require(all(starts.ndim == 1 and starts.size for starts in self.starts), "no list of cells")
-        require(self.length <= MAX_SUM_LENGTH, "too many cells")
+        require(
+            len(set(self.inputs)) == len(self.inputs) == len(self.starts), "each input needs its cells, once"
+        )
+        require(all(source.view != "category" for source in self.inputs), "a category has no cells")
+        width = quantile_grid.cell_width(self.level - 1)
+        for starts in self.starts:
+            require(starts.ndim == 1 and starts.size and not (starts % width).any(), "not cells of the grid")
+            require(
+                starts[0] >= 0 and starts[-1] < 2**32 and (starts[1:] > starts[:-1]).all(), "cells overlap"
+            )
         return self
 
     def layout(self, scope: Scope) -> Layout:
-        return Layout(Segment("rows", (self.length,)))
+        parts = quantile_grid.cell_width(self.level - 1) // quantile_grid.cell_width(self.level)
+        return Layout(Segment("cards", (sum(map(len, self.starts)), parts), noise=COUNT_NOISE))
+
+    def topics(self) -> Iterable[str]:
+        return (
+            f"{self.level} {source.view} {source.around} {column_key(source.column)}"
+            for source in self.inputs
+        )
+
+    def meaning(self, packed: bytes) -> bytes:
+        return digest(*map(str.encode, self.topics()), *(starts.tobytes() for starts in self.starts))
 
 
 class CountBins(Question, tag="count-bins"):
-    """Legitimate and fraudulent training rows in each bin of each feature."""
+    """Training rows in each bin of each feature, whatever their class. Then for each feature, 1 if it all
+    but gives the label at this site; and lastly 1 if the site has the rows to tell."""
 
     def layout(self, scope: Scope) -> Layout:
-        return Layout(Segment("rows", (int(scope.agreed.widths.sum()), 2)))
+        widths = scope.agreed.widths
+        return Layout(
+            Segment("rows", (int(widths.sum()),), noise=COUNT_NOISE), Segment("leaks", (len(widths) + 1,))
+        )
+
+
+class SumLosses(RoundQuestion, tag="sum-losses"):
+    """The validation rows' clipped loss at a few fixed slopes and offsets. Then, from a site with both
+    classes, its frauds and that number times its own 1 − ROC-AUC."""
+
+    predictor: AnyPredictor
+    one_in: tuple[RowCount, RowCount] = (1, 1)
+    """Only a sample of each class is measured: one row in this many."""
+
+    def layout(self, scope: Scope) -> Layout:
+        misranked = Segment("misranked", (), losses.LOSS_BITS, MEASURE_NOISE / 5)
+        return Layout(LOSSES, Segment("frauds", noise=MEASURE_NOISE), misranked)
+
+
+class KeepPredictor(Fact, tag="keep-predictor"):
+    """The job's predictor, where the coordinator makes it. Training has ended."""
+
+    predictor: AnyPredictor
 
 
 class CountScores(Question, tag="count-scores"):
-    """Legitimate and fraudulent rows in each cell of the score grid."""
+    """Legitimate and fraudulent rows in each cell of the finished model's score."""
 
-    predictor: AnyPredictor
     rows: RowSet
-    cells: int = Field(ge=2, le=FINE_CELLS)
-    one_in: tuple[RowCount, RowCount] = (1, 1)
-    """Only a sample of each class is counted: one row in this many."""
 
     def layout(self, scope: Scope) -> Layout:
-        return Layout(Segment("rows", (2, self.cells)))
+        return Layout(Segment("rows", (2, COARSE_CELLS)))
 
 
 class SumEffects(Question, tag="sum-effects"):
-    """For each column, how much it raises the log-odds, summed over a sample of the frauds."""
+    """For each column, how much it raises the finished model's log-odds, up to `LARGEST_EFFECT` a row,
+    summed over a sample of the frauds."""
 
-    predictor: AnyPredictor
     rows: RowSet
-    share: float = Field(gt=0, le=1)
 
     def layout(self, scope: Scope) -> Layout:
-        return Layout(Segment("effects", (len(scope.agreed.sources),), TALLY_BITS))
+        return Layout(Segment("effects", (len(scope.agreed.sources),), TALLY_BITS, MEASURE_NOISE))
 
 
-class TrainLocally(Question, tag="train-locally"):
+class TrainLocally(RoundQuestion, tag="train-locally"):
     """The site's share n·α / N of the weight, that share times its change to each parameter, and for
     `agnn` each layer's summed similarity and count of sampled edges. If its training diverged: 1, and
     zeros for the rest."""
@@ -169,7 +245,7 @@ class CountClasses(Question, tag="count-classes"):
     """Training nodes of each class."""
 
     def layout(self, scope: Scope) -> Layout:
-        return Layout(Segment("nodes", (MAX_CLASSES,)))
+        return Layout(Segment("nodes", (MAX_CLASSES,), noise=TOTAL_NOISE))
 
 
 class UseClassWeights(Fact, tag="use-class-weights"):
@@ -180,10 +256,10 @@ class CountEdges(Question, tag="count-edges"):
     """Nodes, the edges among them, and edges that were dropped because an end is not one of them."""
 
     def layout(self, scope: Scope) -> Layout:
-        return Layout(Segment("graph", (3,)))
+        return Layout(Segment("graph", (3,), noise=TOTAL_NOISE))
 
 
-class NewtonTerms(Question, tag="newton-terms"):
+class NewtonTerms(RoundQuestion, tag="newton-terms"):
     """The logistic loss, its gradient, and the upper triangle of its Hessian."""
 
     coefficients: DoublesField
@@ -197,56 +273,7 @@ class NewtonTerms(Question, tag="newton-terms"):
         )
 
 
-class CountKeys(Question, tag="count-keys"):
-    """Training rows in each of `KEY_CELLS` cells of their content's hash, which shows if rows repeat."""
-
-    def layout(self, scope: Scope) -> Layout:
-        return Layout(Segment("rows", (KEY_CELLS,)))
-
-
-class AddTrees(Fact, tag="add-trees"):
-    """Boosted trees that join the ensemble."""
-
-    trees: Trees
-
-
-class CountBoostedScores(Question, tag="count-boosted-scores"):
-    """As `CountScores`, on validation rows, for the ensemble so far."""
-
-    def layout(self, scope: Scope) -> Layout:
-        return Layout(Segment("rows", (2, COARSE_CELLS)))
-
-
-class Histograms(Question, tag="histograms"):
-    """For some leaves of growing trees: gradients, Hessians and real rows in each bin of some features."""
-
-    trees: Trees
-    numbers: IntsField
-    """Each tree's place in the model, which seeds its sample of rows."""
-    sampled: bool
-    nodes: IntsField
-    columns: IntsField
-    """A row of features for each of the `nodes`."""
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        nodes, features = self.nodes, self.trees.feature
-        require(self.numbers.shape == (len(self.trees),), "a number is needed for each tree")
-        require(
-            self.columns.ndim == 2 and self.columns.shape[:1] == nodes.shape, "a row is needed for each node"
-        )
-        require(self.columns.size and self.columns.min() >= 0, "no such feature")
-        require(
-            nodes.min() >= 0 and nodes.max() < len(features) and (features[nodes] == LEAF).all(),
-            "no such leaf",
-        )
-        return self
-
-    def layout(self, scope: Scope) -> Layout:
-        return Layout(Segment("words", (2 * int(scope.agreed.widths[self.columns].sum()),)))
-
-
-class GrowLocalTrees(Question, tag="grow-local-trees"):
+class GrowLocalTrees(RoundQuestion, tag="grow-local-trees"):
     """Not answered by a sum. The reply is `LocalTrees`, if the site allows it."""
 
     round: int = Field(ge=1)
@@ -261,7 +288,7 @@ class LocalTrees(Record, tag="local-trees"):
     """None from a site with too few rows for one leaf."""
 
 
-class ErrorProducts(Question, tag="error-products"):
+class ErrorProducts(RoundQuestion, tag="error-products"):
     """For each pair of trees, the product of their errors: the upper triangle of that matrix."""
 
     trees: Trees
@@ -271,7 +298,7 @@ class ErrorProducts(Question, tag="error-products"):
         return Layout(Segment("products", (len(self.trees) * (len(self.trees) + 1) // 2,), 2 * ERROR_BITS))
 
 
-class LeafErrors(Question, tag="leaf-errors"):
+class LeafErrors(RoundQuestion, tag="leaf-errors"):
     """For each leaf of the first tree: its rows, then each tree's squared error on those rows."""
 
     trees: Trees

@@ -1,168 +1,166 @@
-"""The federation's distribution of each input, from summed counts on the public grid."""
+"""The federation's distribution of each number, from noisy counts of cards on the public grid."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 
 from fedfraud_common.arrays import Bools, Doubles, Floats, Ints
 from fedfraud_common.features import quantile_grid
-from fedfraud_common.features.columns import CATEGORY_BITS
-from fedfraud_common.features.schema import MAX_CODES, Feature, Input
-from fedfraud_common.limits import MIN_ROWS
+from fedfraud_common.features.schema import Feature, Input
 from fedfraud_common.protocol.questions import CountCells
 from fedfraud_server.secagg.federation import Federation
 
-_LEVELS = (0, 8, 12, 16, 20, 24, 28, 32)
+_DEVIATIONS_TO_BELIEVE = 4
+_MARGIN = 1.5
+"""A cell must hold this much more to be opened, and so must a bin, whose count is partly inferred."""
 _CELLS_A_QUESTION = 2**20
 _NORMAL_SPREADS = ((0.25, 1.349), (0.05, 3.290), (0.01, 4.653), (0.0, 1.0))
 """Tail shares, and how many standard deviations lie between such tails of a normal distribution."""
 
 
+def least_count(noise: float) -> float:
+    """The least noisy count that is taken for real. At the default noise it means about 10 cards or more."""
+    return _DEVIATIONS_TO_BELIEVE * noise
+
+
 @dataclass(frozen=True)
-class Census:
-    """The cells that hold rows, in order: where each starts and how many it holds."""
+class Distribution:
+    """The cells that hold cards, in order: where each starts and about how many it holds."""
 
     starts: Ints
-    counts: Ints
+    counts: Doubles
+    least: float = 0
+    """The `least_count` of its noise."""
+    has_gaps: bool = False
 
     @property
-    def rows(self) -> int:
-        return int(self.counts.sum())
+    def total(self) -> float:
+        return float(self.counts.sum())
 
     @property
-    def ranks(self) -> Ints:
-        """The rows before each cell, and lastly all of them."""
+    def ranks(self) -> Doubles:
+        """The count before each cell, and lastly the total."""
         return np.cumulative_sum(self.counts, include_initial=True)
 
+    @property
+    def numbers(self) -> Floats:
+        """The least number of each cell. The one just below zero starts at zero."""
+        numbers = quantile_grid.key_numbers(self.starts)
+        return numbers * (np.abs(numbers) >= np.finfo(np.float32).tiny) + np.float32(0)
+
     def share_below(self, value: float) -> float:
-        return float(self.counts[quantile_grid.key_numbers(self.starts) < value].sum() / self.rows)
+        return float(self.counts[self.numbers < value].sum() / self.total)
 
     def quantile(self, share: float) -> float:
-        """The start of the cell at `share` of the rows, kept `MIN_ROWS` from either end."""
-        rank = np.clip(share * self.rows, MIN_ROWS, self.rows - MIN_ROWS)
-        return float(
-            quantile_grid.key_numbers(self.starts)[np.searchsorted(self.ranks, rank, side="right") - 1]
-        )
-
-    def spaced(self, candidates: Iterable[int]) -> Floats:
-        """The starts of those cells that leave `MIN_ROWS` rows between each other and to either end."""
-        chosen, ranks = [0], self.ranks
-        for cell in candidates:
-            if ranks[cell] - ranks[chosen[-1]] >= MIN_ROWS and ranks[-1] - ranks[cell] >= MIN_ROWS:
-                chosen.append(cell)
-        return np.unique(quantile_grid.key_numbers(self.starts[chosen[1:]]))
-
-    @cached_property
-    def _steps(self) -> Floats:
-        return self.spaced(range(len(self.counts)))
-
-    def rounded_down(self, value: float) -> float:
-        """To one of some fixed values, so that two results never differ by fewer than `MIN_ROWS` rows."""
-        return float(
-            self._steps[self._steps <= value].max(initial=quantile_grid.key_numbers(self.starts[:1])[0])
-        )
+        """The start of the cell at `share` of the total, kept clear of the noise at either end."""
+        margin = min(self.least, self.total) / 2
+        rank = np.clip(share * self.total, margin, self.total - margin)
+        return float(self.numbers[np.searchsorted(self.ranks, rank, side="right") - 1])
 
 
-def take_census(
-    federation: Federation, inputs: Sequence[Input], crowded: Callable[[Census], Bools]
-) -> list[Census]:
-    """Count in ever finer cells: for numbers inside those that are `crowded`, for categories all not rare."""
-    found = [Census(np.zeros(1, np.int64), np.zeros(1, np.int64)) for _ in inputs]
-    fresh = [census.starts for census in found]
-    for bits, finer in pairwise(_LEVELS):
-        for batch in _batches(fresh, 1 << (finer - bits)):
-            question = CountCells(
-                inputs=tuple(inputs[index] for index in batch),
-                starts=tuple(fresh[index] for index in batch),
-                bits=bits,
-                finer=finer,
-            )
-            total = federation.sum(question)["rows"]
-            for index in batch:
-                starts = quantile_grid.subcells(fresh[index], bits, finer).ravel()
-                counts, total = np.split(total, [len(starts)])
-                found[index] = census = _refined(found[index], fresh[index], starts, counts)
-                if inputs[index].view == "category":
-                    again = (census.counts >= MIN_ROWS) & (finer < CATEGORY_BITS)
-                else:
-                    again = (census.counts >= 2 * MIN_ROWS) & crowded(census)
-                fresh[index] = np.intersect1d(census.starts[again], starts[counts > 0], assume_unique=True)
+def distributions(
+    federation: Federation, inputs: Sequence[Input], crowded: Callable[[Distribution], Bools]
+) -> list[Distribution]:
+    """Count in ever finer cells, inside those that are `crowded` and hold enough cards to be split."""
+    found = [Distribution(np.zeros(1, np.int64), np.zeros(1)) for _ in inputs]
+    opened = [each.starts for each in found]
+    for level in range(1, len(quantile_grid.LEVELS)):
+        parts = quantile_grid.cell_width(level - 1) // quantile_grid.cell_width(level)
+        for batch in batches(opened, parts):
+            asked = tuple(opened[index] for index in batch)
+            question = CountCells(inputs=tuple(inputs[index] for index in batch), starts=asked, level=level)
+            noise = question.layout(federation.scope).segments[0].noise
+            counts = np.split(federation.sum(question)["cards"], np.cumsum([*map(len, asked)])[:-1])
+            for index, starts, inside in zip(batch, asked, counts, strict=True):
+                found[index], heavy = _refined(found[index], starts, level, inside, noise)
+                opened[index] = found[index].starts[heavy & crowded(found[index])]
     return found
 
 
-def _batches(fresh: Sequence[Ints], subcells: int) -> Iterator[list[int]]:
+def batches(opened: Sequence[Ints], words_each: int) -> Iterator[list[int]]:
+    """The places of the lists that are not empty, as many at a time as fit a question."""
     batch: list[int] = []
     size = 0
-    for index, starts in enumerate(list(fresh)):
-        if batch and size + len(starts) * subcells > _CELLS_A_QUESTION:
+    for index, starts in enumerate(list(opened)):
+        if batch and size + len(starts) * words_each > _CELLS_A_QUESTION:
             yield batch
             batch, size = [], 0
         if len(starts):
             batch.append(index)
-            size += len(starts) * subcells
+            size += len(starts) * words_each
     if batch:
         yield batch
 
 
-def _refined(census: Census, opened: Ints, starts: Ints, counts: Ints) -> Census:
-    kept = ~np.isin(census.starts, opened, kind="sort")
-    starts = np.r_[census.starts[kept], starts[counts > 0]]
-    counts = np.r_[census.counts[kept], counts[counts > 0]]
+def _refined(
+    before: Distribution, opened: Ints, level: int, noisy: Doubles, noise: float
+) -> tuple[Distribution, Bools]:
+    """With each opened cell replaced by its parts; and which cells are new, and heavy enough to open.
+
+    Parts that stand out of the noise keep their counts. What else the cell held is shared among the rest.
+    """
+    least, places = least_count(noise), np.searchsorted(before.starts, opened)
+    counts = np.where(noisy >= least, noisy, 0)
+    hints = np.where(counts, 0, np.maximum(noisy - noise, 0))
+    rest = before.counts[places] - counts.sum(axis=1)
+    rest *= (rest >= least * np.sqrt(1 + np.count_nonzero(counts, axis=1))) | ~counts.any(axis=1)
+    counts += hints * (rest / np.maximum(hints.sum(axis=1), 1e-9))[:, None]
+    has_gaps = before.has_gaps
+    if level == 1:
+        has_gaps, counts[0, quantile_grid.GAPS] = bool(counts[0, quantile_grid.GAPS]), 0
+    kept, used = np.delete(np.arange(len(before.starts)), places), counts > 0
+    starts = np.concatenate([before.starts[kept], quantile_grid.subcells(opened, level)[used]])
+    heavy = np.concatenate([np.zeros(len(kept), bool), noisy[used] >= _MARGIN * least])
     order = np.argsort(starts)
-    return Census(starts[order], counts[order])
+    all_counts = np.concatenate([before.counts[kept], counts[used]])
+    return Distribution(starts[order], all_counts[order], least, has_gaps), heavy[order]
 
 
-def _bin_positions(census: Census, bins: int) -> Doubles:
+def _bin_positions(distribution: Distribution, bins: int) -> Doubles:
     """Where each cell starts, on a scale of bins.
 
     Half of the bins are spaced evenly in rank and half in the rank's logit, since fraud lives in the tails.
     """
-    rows = max(census.rows, 4 * MIN_ROWS)
-    ranks = census.ranks.clip(MIN_ROWS / 2, rows - MIN_ROWS / 2)
-    logits = np.log(ranks / (rows - ranks)) / np.log(2 * rows / MIN_ROWS - 1)
-    positions: Doubles = (ranks / rows + (logits + 1) / 2) * bins / 2
+    least = distribution.least
+    total = max(distribution.total, 4 * least)
+    ranks = distribution.ranks.clip(least / 2, total - least / 2)
+    logits = np.log(ranks / (total - ranks)) / np.log(2 * total / least - 1)
+    positions: Doubles = (ranks / total + (logits + 1) / 2) * bins / 2
     return positions
 
 
-def _edges(census: Census, bins: int) -> tuple[float, ...]:
-    """Starts of cells, such that every bin holds at least `MIN_ROWS` rows."""
-    candidates = np.arange(1, len(census.counts))
+def _edges(distribution: Distribution, bins: int) -> tuple[float, ...]:
+    """Starts of cells, such that every bin holds a count that is believed."""
+    candidates = np.arange(1, len(distribution.counts))
     if len(candidates) >= bins:
-        positions = _bin_positions(census, bins)[1:-1]
+        positions = _bin_positions(distribution, bins)[1:-1]
         candidates = np.unique(np.abs(positions[:, None] - np.arange(1, bins)).argmin(axis=0)) + 1
-    return tuple(census.spaced(candidates.tolist()).tolist())
+    chosen, ranks = [0], distribution.ranks.tolist()
+    for cell in candidates.tolist():
+        if min(ranks[cell] - ranks[chosen[-1]], ranks[-1] - ranks[cell]) >= _MARGIN * distribution.least:
+            chosen.append(cell)
+    return tuple(np.unique(distribution.numbers[chosen[1:]]).tolist())
 
 
-def _spread(census: Census) -> float:
-    spreads = ((census.quantile(1 - tail) - census.quantile(tail)) / width for tail, width in _NORMAL_SPREADS)
+def _spread(distribution: Distribution) -> float:
+    quantile = distribution.quantile
+    spreads = ((quantile(1 - tail) - quantile(tail)) / width for tail, width in _NORMAL_SPREADS)
     return next((spread for spread in spreads if spread > 0), 1.0)
 
 
-def describe_features(federation: Federation, inputs: Sequence[Input], rows: int, bins: int) -> list[Feature]:
+def describe_numbers(federation: Federation, inputs: Sequence[Input], bins: int) -> dict[Input, Feature]:
     """A feature for each input that varies."""
-    features = []
-    censuses = take_census(federation, inputs, lambda census: np.diff(_bin_positions(census, bins - 1)) > 0.5)
-    for source, census in zip(inputs, censuses, strict=True):
-        feature = Feature(**dict(source))
-        if source.view == "category":
-            commonest = np.argsort(-census.counts, kind="stable")[:MAX_CODES]
-            coded = commonest[census.counts[commonest] >= MIN_ROWS]
-            feature = feature.model_copy(
-                update={"buckets": tuple(quantile_grid.key_buckets(census.starts[coded]).tolist())}
-            )
-            varies = len(coded) > 0 and len(census.counts) > 1
-        elif varies := census.rows >= 2 * MIN_ROWS:
-            feature = Feature(
-                **dict(source),
-                edges=_edges(census, bins - 1),
-                center=census.quantile(0.5),
-                scale=_spread(census),
-                has_gaps=rows - census.rows >= MIN_ROWS,
-            )
-            varies = bool(feature.edges) or feature.has_gaps
-        if varies:
-            features.append(feature)
-    return features
+    found = distributions(federation, inputs, lambda each: np.diff(_bin_positions(each, bins - 1)) > 0.5)
+    features = {
+        source: Feature(
+            **dict(source),
+            edges=_edges(distribution, bins - 1),
+            center=distribution.quantile(0.5),
+            scale=_spread(distribution),
+            has_gaps=distribution.has_gaps,
+        )
+        for source, distribution in zip(inputs, found, strict=True)
+        if distribution.total
+    }
+    return {source: feature for source, feature in features.items() if feature.edges or feature.has_gaps}

@@ -1,11 +1,12 @@
 """What a finished job leaves behind."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
 
 from fedfraud_common import files
-from fedfraud_common.metrics.curves import Budget, Curve, Metrics, shown
+from fedfraud_common.metrics.curves import Budget, Metrics, shown
 from fedfraud_common.metrics.intervals import Intervals
 from fedfraud_common.model import MODEL_FILE, Model
 from fedfraud_common.serialization import Record
@@ -18,24 +19,17 @@ class Round(Record):
 
     number: int
     average_precision: float | None = None
+    """Only in the metrics of fedfraud 0.1.0, which counted scores in every round."""
     roc_auc: float | None = None
     loss: float | None = None
 
-    @classmethod
-    def of(cls, number: int, curve: Curve | None, loss: float | None = None) -> "Round":
-        if curve is None:
-            return cls(number=number, loss=loss)
-        return cls(number=number, average_precision=curve.average_precision, roc_auc=curve.roc_auc, loss=loss)
-
     @property
     def merit(self) -> float:
-        """With few frauds, AP and ROC-AUC together are steadier than either."""
-        return (self.average_precision or 0) + (self.roc_auc or 0)
+        return -math.inf if self.loss is None else -self.loss
 
     def __str__(self) -> str:
-        if self.average_precision is not None:
-            return f"average precision {shown(self.average_precision)}, ROC-AUC {shown(self.roc_auc)}"
-        return "" if self.loss is None else f"loss {self.loss:.5f}"
+        loss = [] if self.loss is None else [f"loss {self.loss:.5f}"]
+        return ", ".join(loss if self.roc_auc is None else [*loss, f"ROC-AUC {shown(self.roc_auc)}"])
 
 
 class Traffic(Record):

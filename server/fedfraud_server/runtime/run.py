@@ -8,14 +8,15 @@ from typing import Any, TypeVar
 import numpy as np
 from flwr.serverapp.strategy import Strategy
 
-from fedfraud_common.arrays import Ints
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.schema import Schema
-from fedfraud_common.metrics.curves import COARSE_CELLS, Curve
+from fedfraud_common.limits import MIN_ROWS
+from fedfraud_common.metrics.losses import least_loss
 from fedfraud_common.predictors import AnyPredictor
-from fedfraud_common.protocol.questions import CountScores, RowSet
+from fedfraud_common.protocol.layout import Sums
+from fedfraud_common.protocol.questions import RowSet, SumLosses
 from fedfraud_common.serialization import Record
-from fedfraud_server.preparation.prepare import Totals
+from fedfraud_server.preparation.split import Totals
 from fedfraud_server.runtime.checkpoint import CheckpointFile
 from fedfraud_server.runtime.outcome import Round
 from fedfraud_server.runtime.progress import Progress
@@ -46,6 +47,8 @@ class Trained:
     predictor: AnyPredictor
     history: tuple[Round, ...]
     kept_round: int
+    is_the_sites: bool = False
+    """Whether the sites made the predictor, and so need not be told it."""
 
 
 @dataclass(frozen=True)
@@ -84,20 +87,22 @@ class Run:
     def judging_rows(self) -> RowSet:
         return "validation" if self.totals.validates else "training"
 
-    def count_scores(
-        self, predictor: AnyPredictor, rows: RowSet, cells: int, one_in: tuple[int, int] = (1, 1)
-    ) -> Ints:
-        """Counts of a sample are scaled up to stand for all rows."""
-        question = CountScores(predictor=predictor, rows=rows, cells=cells, one_in=one_in)
-        counts: Ints = self.federation.sum(question)["rows"] * np.array(one_in)[:, None]
-        return counts
-
-    def validate(self, predictor: AnyPredictor) -> Curve | None:
+    def validate(self, predictor: AnyPredictor, number: int) -> Round:
+        """Round `number`'s loss, and the mean of the sites' own ROC-AUC, weighted by their frauds."""
         if not self.totals.validates:
-            return None
+            return Round(number=number)
         # Comparing rounds needs no more rows than these. The final metrics use them all.
         legitimate, frauds = (
             math.ceil(rows / _ROWS_A_CLASS)
             for rows in (self.totals.validation_legitimate, self.totals.validation_frauds)
         )
-        return Curve.of_counts(self.count_scores(predictor, "validation", COARSE_CELLS, (legitimate, frauds)))
+        total = self.federation.sum(SumLosses(predictor=predictor, one_in=(legitimate, frauds)))
+        ranked = total["frauds"] >= MIN_ROWS / 2
+        roc_auc = float(np.clip(1 - total["misranked"] / total["frauds"], 0, 1)) if ranked else None
+        return Round(number=number, roc_auc=roc_auc, loss=self.mean_loss(total))
+
+    def mean_loss(self, total: Sums) -> float:
+        """A validation row's loss, were the model calibrated."""
+        return least_loss(total["losses"]) / (
+            self.totals.validation_legitimate + self.totals.validation_frauds
+        )

@@ -16,9 +16,20 @@ from fedfraud_common.features.columns import Kind
 from fedfraud_common.job import AnyJob
 from fedfraud_common.limits import MAX_MESSAGE_BYTES
 from fedfraud_common.model import Model
+from fedfraud_common.predictors.trees import Trees
 from fedfraud_common.protocol import flower
 from fedfraud_common.protocol.layout import Scope, Sums
-from fedfraud_common.protocol.messages import Close, Link, Offer, Open, Receipt, Sealed, Step, Unseal
+from fedfraud_common.protocol.messages import (
+    Close,
+    HandOver,
+    Link,
+    Offer,
+    Open,
+    Receipt,
+    Sealed,
+    Step,
+    Unseal,
+)
 from fedfraud_common.protocol.questions import Fact, Question, UseSchema
 from fedfraud_common.secagg.masking import WORD
 from fedfraud_common.secagg.roster import Roster
@@ -117,6 +128,22 @@ class Federation:
                 name: unpack_reply(expected, name, body) for name, body in sorted(self._ask(packed, cohort))
             }
         )
+
+    def fetch_trees(self) -> Trees:
+        """The trees that the sites have grown, from one of them. Each checks the model when it gets it."""
+        site = self.roster.names[0]
+
+        def fetch() -> list[tuple[str, bytes]]:
+            unheard, self._heard[site] = self._facts[self._heard[site] :], len(self._facts)
+            return list(self._exchange({site: [HandOver().pack(), *unheard]}, self._job.deadline))
+
+        ((_, body),) = self._persist(fetch)
+        trees = unpack_reply(Trees, site, body)
+        try:
+            trees.check(self.scope.agreed)
+        except ValueError as error:
+            raise RefusedError({site: f"sent a malformed tree ({error})"}) from error
+        return trees
 
     def deliver(self, model: Model) -> None:
         list(self.hand_over(Close(model=model).pack()))

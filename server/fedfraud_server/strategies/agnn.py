@@ -7,6 +7,7 @@ import numpy as np
 
 from fedfraud_common.arrays import Doubles, Ints
 from fedfraud_common.job import AgnnJob
+from fedfraud_common.limits import MIN_ROWS
 from fedfraud_common.predictors import Averaged
 from fedfraud_common.predictors.agnn import Agnn
 from fedfraud_common.predictors.layers import initial_parameters
@@ -39,8 +40,9 @@ def bandit_share(similarities: Doubles, start: float, step: float) -> float:
 
 
 def train(job: AgnnJob, run: Run) -> Trained:
-    counts = run.federation.sum(CountClasses())["nodes"]
-    classes = job.labelling.names or tuple(map(str, range(np.flatnonzero(counts)[-1] + 1)))
+    noisy = run.federation.sum(CountClasses())["nodes"]
+    counts = np.where(noisy >= MIN_ROWS, noisy.round(), 0).astype(np.int64)  # Less may be noise.
+    classes = job.labelling.names or tuple(map(str, range(np.flatnonzero(counts).max(initial=1) + 1)))
     run.federation.tell(UseClassWeights(weights=class_weights(counts, job.beta)))
     shape = Agnn(
         classes=classes,

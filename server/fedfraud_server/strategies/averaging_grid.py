@@ -125,7 +125,7 @@ class AveragingGrid(SecureGrid[Averaged]):
 
     def _evaluate(self, predictor: Averaged) -> Round:
         is_measured = self.rounds % self._validate_every == 0 or self.rounds == self.job.rounds
-        point = Round.of(self.rounds, self.training.validate(predictor) if is_measured else None)
-        if point.merit >= max((earlier.merit for earlier in self.history), default=0):
+        point = self.training.validate(predictor, self.rounds) if is_measured else Round(number=self.rounds)
+        if all(point.merit >= earlier.merit for earlier in self.history):
             self.kept, self.kept_round = predictor, self.rounds
         return point

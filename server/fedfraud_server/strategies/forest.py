@@ -1,26 +1,43 @@
-"""A random forest, or a single decision tree, from summed histograms."""
+"""A random forest, or a single decision tree. A side's gradient is its frauds, and its Hessian its rows."""
 
+import numpy as np
+
+from fedfraud_common.arrays import Bools, Doubles
 from fedfraud_common.job import GrownJob
-from fedfraud_common.predictors.trees import Trees
+from fedfraud_common.protocol.candidates import SUM_NOISE
 from fedfraud_server.runtime.outcome import Round
-from fedfraud_server.runtime.run import Run, State, Trained
-from fedfraud_server.strategies.grower import Grower
+from fedfraud_server.runtime.run import Run, Trained
+from fedfraud_server.strategies.grower import Grower, GrowingState, Rule, Side
 
-_SIDE_BY_SIDE = 100
-"""Bounds the coordinator's memory. The grower fills each question with as many of these as fit."""
+_DOUBT = 2 * SUM_NOISE
+"""This many frauds more or fewer may be noise. Without it a pure node would split for ever."""
 
 
-class ForestState(State, tag="forest-state"):
-    grown: tuple[Trees, ...] = ()
+def gini_rule(job: GrownJob) -> Rule:
+    def rows(side: Side) -> Doubles:
+        return np.maximum(side.hessian, job.min_leaf)
+
+    def is_mixed(side: Side) -> Bools:
+        return np.minimum(side.gradient, rows(side) - side.gradient) > _DOUBT
+
+    def gain(first: Side, second: Side, whole: Side) -> Doubles:
+        surplus = np.abs(first.gradient - first.hessian * whole.gradient / rows(whole))
+        gains: Doubles = np.maximum(surplus - _DOUBT, 0) ** 2 * (1 / rows(first) + 1 / rows(second))
+        return gains * is_mixed(whole)
+
+    def fraud_rate(side: Side) -> Doubles:
+        rate = side.gradient / rows(side)
+        return np.where(is_mixed(side), rate, rate > 0.5)
+
+    return Rule(gain, fraud_rate, may_grow=lambda side: is_mixed(side) & (side.hessian >= 2 * job.min_leaf))
 
 
 def train(job: GrownJob, run: Run) -> Trained:
-    grower = Grower(job, run)
+    grower = Grower(job, run, gini_rule(job))
 
-    def advance(state: ForestState) -> ForestState:
-        trees = grower.grow(state.rounds, min(_SIDE_BY_SIDE, job.trees - state.rounds))
-        history = (*state.history, Round(number=state.rounds + len(trees)))
-        return ForestState(history=history, grown=(*state.grown, trees))
+    def advance(state: GrowingState) -> GrowingState:
+        count, told = grower.grow(state.rounds)
+        return GrowingState(history=(*state.history, Round(number=count)), verdicts=(*state.verdicts, *told))
 
-    state = run.repeat(advance, run.resumed(ForestState()), job.trees)
-    return Trained(Trees.join(state.grown), state.history, state.rounds)
+    state = run.repeat(advance, grower.start, job.trees)
+    return grower.finish(state, state.rounds)

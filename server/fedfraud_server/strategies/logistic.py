@@ -4,8 +4,8 @@ import numpy as np
 
 from fedfraud_common.arrays import Doubles
 from fedfraud_common.job import LogisticJob
+from fedfraud_common.metrics.losses import base_margin
 from fedfraud_common.predictors.logistic import Logistic, coefficient_count
-from fedfraud_common.protocol.histograms import base_margin
 from fedfraud_common.protocol.questions import NewtonTerms
 from fedfraud_common.serialization import DoublesField
 from fedfraud_server.runtime.outcome import Round
@@ -35,9 +35,8 @@ def train(job: LogisticJob, run: Run) -> Trained:
             history = (*state.history, state.history[-1].model_copy(update={"number": state.rounds + 1}))
             return state.model_copy(update={"step": state.step / 4, "history": history})
         step = -np.linalg.solve(hessian, gradient)
-        curve = run.validate(Logistic(parameters=trial))
         return NewtonState(
-            history=(*state.history, Round.of(state.rounds + 1, curve, loss / run.totals.rows)),
+            history=(*state.history, Round(number=state.rounds + 1, loss=loss / run.totals.rows)),
             finished=bool(-gradient @ step < _TOLERANCE * max(loss, 1)),
             coefficients=trial,
             step=step / max(1, np.abs(step).max() / _LONGEST_STEP),

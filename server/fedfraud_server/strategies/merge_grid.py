@@ -61,4 +61,4 @@ class MergeGrid(SecureGrid[Trees]):
 
     def _evaluate(self, predictor: Trees) -> Round:
         self.kept, self.kept_round = predictor, self.rounds
-        return Round.of(self.rounds, self.training.validate(predictor))
+        return self.training.validate(predictor, self.rounds)

@@ -152,25 +152,22 @@ def test_the_latest_rows_do_not_validate_if_they_are_one_sites(tmp_path):
     assert sum("CountRows" in entry.asked for entry, _ in consortium.sites["bank-c"].audit.verified()) == 1
 
 
-@pytest.mark.parametrize(
-    "jobs",
-    [
-        [{"validation": share} for share in (0, 0.0001, 0.01, 0.1497, 0.15, 0.1503, 0.1506, 0.16)],
-        [{"time": "time", "label_delay": 5 + step / 25} for step in range(15)],
-        [{"time": "time", "validation": 0, "label_delay": step / 25} for step in range(15)],
-    ],
-    ids=["validation", "label_delay", "label_delay alone"],
-)
-def test_two_splits_never_differ_by_a_few_rows(jobs):
-    table = payments(3000)
-    counts = [fedfraud.simulate(table, "fraud", trees=1, **job).metrics.training_rows for job in jobs]
-    assert np.diff(np.unique(counts)).min() >= 10
+def test_a_share_moves_by_whole_percents_and_a_cutoff_by_whole_days():
+    def validation_rows(**job):
+        return fedfraud.simulate(payments(3000), "fraud", trees=1, **job).metrics.validation.rows
+
+    by_share = {validation_rows(validation=share) for share in (0.1497, 0.15, 0.1503, 0.16)}
+    assert len(by_share) == 2 and max(by_share) - min(by_share) >= 10
+    by_day = payments(3000).time.dt.floor("D").value_counts().sort_index().to_numpy().cumsum()
+    whole_days = set((by_day[:, None] - by_day).ravel())
+    by_delay = {validation_rows(time="time", label_delay=5 + step / 5) for step in range(1, 7)}
+    assert len(by_delay) <= 2 and by_delay <= whole_days
 
 
 def test_with_too_few_frauds_all_rows_train_and_the_job_says_so():
     table = payments(2000).assign(fraud=lambda t: (t.risk > 2.3).astype(int))
     summary = fedfraud.simulate(table, "fraud", trees=16).metrics
-    assert (summary.training_rows, summary.validation, summary.calibrated, summary.kept_round) == (
+    assert (summary.training.rows, summary.validation, summary.calibrated, summary.kept_round) == (
         2000,
         None,
         False,

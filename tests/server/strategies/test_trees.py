@@ -1,4 +1,4 @@
-"""Trees grown from histograms, and trees merged."""
+"""Trees grown from noisy sums, and trees merged."""
 
 import numpy as np
 import pandas as pd
@@ -6,19 +6,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.metrics import average_precision_score
+from sklearn.metrics import average_precision_score, roc_auc_score
 
 import fedfraud
+from fedfraud.simulation.sites import SimulatedSite
 from fedfraud_client.data.source import open_table
 from fedfraud_client.training.trainers.local_trees import LocalTreeTrainer
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.metrics.curves import sigmoid
 from fedfraud_common.predictors.tree_nodes import Leaf, Split, flattened
 from fedfraud_common.predictors.trees import LEAF, Trees, rounded_probability
-from fedfraud_common.protocol import flower
-from fedfraud_common.protocol.questions import GrowLocalTrees, Histograms, LocalTrees
+from fedfraud_common.protocol import candidates, flower
+from fedfraud_common.protocol.questions import GrowLocalTrees, LocalTrees
 from fedfraud_common.serialization import Record
-from fedfraud_server.strategies import grower
 from fedfraud_server.strategies.forest_merge import choose_trees
 from fedfraud_server.strategies.tree_merge import restricted
 from support import QUICK, Consortium, payments, thirds
@@ -31,25 +31,33 @@ def values_of(model, table):
 @settings(max_examples=15)
 @given(
     st.sampled_from(["boost", "forest", "tree"]),
-    st.sampled_from(["iid", "unequal", "dirichlet", "kmeans", "by:fraud", "by:channel"]),
+    st.sampled_from(["iid", "unequal", "dirichlet", "kmeans", "by:weekday"]),
     st.integers(2, 9),
     st.integers(0, 1000),
 )
 def test_any_split_of_the_rows_gives_the_pooled_model(model, partition, sites, seed):
     table = pd.concat([payments(1200, seed), payments(1200, seed)[:100]], ignore_index=True)
-    job = {"model": model, "validation": 0, "seed": seed, **QUICK[model]}
+    table["weekday"] = table.time.dt.day_of_week
+    job = {"model": model, "seed": seed, "ignore": ["weekday"], **QUICK[model]}
+    if partition in ("kmeans", "dirichlet") or sites == 2:  # Some categories would be held by few sites.
+        job["ignore"].append("channel")
     pooled = fedfraud.simulate(table, "fraud", sites=1, **job).model
     split = fedfraud.simulate(
         table.sample(frac=1, random_state=seed, ignore_index=True),
         "fraud",
-        sites=sites,
+        sites=None if partition == "by:weekday" else sites,
         partition=partition,
         **job,
     ).model
     assert pooled.score(payments(300, 1)).equals(split.score(payments(300, 1)))
 
 
-def naive_tree(bins, categories, gradients, hessians, rows, depth, l2, max_step, min_weight):
+@pytest.fixture
+def noiseless(monkeypatch):
+    monkeypatch.setattr(SimulatedSite, "noise_share", lambda self, roster: 0)
+
+
+def naive_steps(bins, gradients, hessians, rows, depth, l2, max_step, min_weight):
     """Each row's leaf step, by trying every split on the rows themselves."""
 
     def step_and_gain(chosen):
@@ -58,68 +66,65 @@ def naive_tree(bins, categories, gradients, hessians, rows, depth, l2, max_step,
         return step, -step * (2 * gradient + hessian * step)
 
     step, best = step_and_gain(rows)
-    best, sides = best + 1e-6, None
-    for column, is_category in zip(bins[:, rows], categories, strict=True) if depth else ():
-        present = list(np.unique(column))
-        by_step = sorted(
-            present,
-            key=lambda b: gradients[rows[column == b]].sum() / (hessians[rows[column == b]].sum() + l2),
-        )
-        for order in [by_step] if is_category else [present, sorted(present, key=lambda b: b == 0)]:
-            for cut in range(1, len(order)):
-                halves = rows[(left := np.isin(column, order[:cut]))], rows[~left]
-                if all(len(half) >= 10 and hessians[half].sum() >= min_weight for half in halves):
-                    gain = sum(step_and_gain(half)[1] for half in halves)
-                    best, sides = (gain, halves) if gain > best + 1e-9 else (best, sides)
+    sides = None
+    for column in bins[:, rows] if depth else ():
+        for cut in np.unique(column)[1:]:
+            halves = rows[column < cut], rows[column >= cut]
+            if all(len(half) >= 10 and hessians[half].sum() >= min_weight for half in halves):
+                gain = sum(step_and_gain(half)[1] for half in halves)
+                best, sides = (gain, halves) if gain > best + 1e-9 else (best, sides)
     if sides is None:
         return dict.fromkeys(rows, step)
     left, right = (
-        naive_tree(bins, categories, gradients, hessians, half, depth - 1, l2, max_step, min_weight)
-        for half in sides
+        naive_steps(bins, gradients, hessians, half, depth - 1, l2, max_step, min_weight) for half in sides
     )
     return left | right
 
 
-def naive(model, table, *arguments):
-    bins = model.encoder.bins(values_of(model, table))
-    steps = naive_tree(
-        bins,
-        [f.view == "category" for f in model.encoder.features],
-        arguments[0],
-        arguments[1],
-        np.arange(len(table)),
-        *arguments[2:],
-    )
-    return np.array([steps[row] for row in range(len(table))])
-
-
 @pytest.mark.parametrize("seed", range(3))
-def test_the_grower_equals_a_naive_one(seed):
-    table = payments(900, seed)
-    table.loc[(table.fraud == 1) & (table.index % 3 == 0), "noise"] = np.nan
+def test_without_noise_and_with_every_cut_boosting_equals_a_naive_grower(noiseless, seed):
+    table = payments(900, seed)[["amount", "risk", "fraud"]]
     labels = table.fraud.to_numpy()
-    tree = fedfraud.simulate(table, "fraud", model="tree", depth=3, validation=0).model
-    expected = rounded_probability(np.abs(naive(tree.model, table, -labels, np.ones(900), 3, 0, 1, 0)))
-    np.testing.assert_allclose(tree.score(table).score, expected, atol=2e-6)
-
-    plain = {
-        "column_share": 1,
-        "row_share": 1,
-        "small_gradient": 0,
-        "side_by_side": 1,
-        "min_weight": 1,
-        "l2": 1,
-    }
+    plain = {"column_share": 1, "row_share": 1, "small_gradient": 0, "side_by_side": 1, "l2": 1, "cuts": 255}
     boost = fedfraud.simulate(
         table, "fraud", trees=4, depth=3, learning_rate=0.5, validation=0, **plain
     ).model
+    bins = boost.model.encoder.bins(values_of(boost.model, table))
     margins = np.full(900, np.log(labels.mean() / (1 - labels.mean())).round(1))
     for _ in range(4):
         fitted = sigmoid(margins)
-        margins += (
-            0.5 * naive(boost.model, table, fitted - labels, fitted * (1 - fitted), 3, 1, 1, 1)
-        ).round(4)
+        steps = naive_steps(bins, fitted - labels, fitted * (1 - fitted), np.arange(900), 3, 1, 1, 1)
+        margins += (0.5 * np.array([steps[row] for row in range(900)])).round(4)
     np.testing.assert_allclose(boost.score(table).score, sigmoid(margins), atol=2e-4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_without_noise_a_leaf_holds_the_fraud_rate_of_the_rows_that_reach_it(noiseless, seed):
+    """So a candidate's sums, with its gaps, its order of categories and its swap, are of its own rows."""
+    table = payments(6000, seed)
+    table.loc[(table.fraud == 1) & (table.index % 3 == 0), "noise"] = np.nan
+    model = fedfraud.simulate(table, "fraud", model="tree", depth=6, validation=0, seed=seed).model.model
+    trees, leaves = (
+        model.predictor,
+        model.predictor.find_leaves(0, model.encoder.bins(values_of(model, table))),
+    )
+    assert {"noise", "channel"} <= {model.encoder.features[place].column for place in trees.feature}
+    by_leaf = table.fraud.groupby(leaves).agg(["mean", "sum", "size"])
+    mixed = by_leaf[np.minimum(by_leaf["sum"], by_leaf["size"] - by_leaf["sum"]) > 3]
+    assert len(mixed) > 8
+    np.testing.assert_array_equal(trees.value[mixed.index], rounded_probability(mixed["mean"].to_numpy()))
+
+
+def test_useless_text_columns_do_not_make_boosting_collapse():
+    def with_noise(table, seed):
+        codes = np.random.default_rng(seed).integers(250, size=(3, len(table)))
+        return table.assign(**{f"text_{n}": np.char.add("v", codes[n].astype(str)) for n in range(3)})
+
+    table, test = payments(12_000), payments(12_000, 1)
+    plain = fedfraud.simulate(table, "fraud", sites=3, test=test).metrics.test
+    noisy = fedfraud.simulate(with_noise(table, 2), "fraud", sites=3, test=with_noise(test, 3))
+    assert sum(len(feature.buckets) for feature in noisy.model.model.encoder.features) > 700
+    assert noisy.metrics.test.average_precision > plain.average_precision - 0.02
 
 
 def test_default_boost_matches_scikit_learns_on_pooled_rows_and_stops_early():
@@ -150,12 +155,13 @@ def test_a_table_of_few_distinct_rows_is_not_sampled_away():
 
 
 @pytest.mark.parametrize("model", ["boost", "forest"])
-def test_splitting_a_level_over_questions_changes_nothing(monkeypatch, model):
-    whole = fedfraud.simulate(payments(), "fraud", model=model, **QUICK[model])
-    monkeypatch.setattr(grower, "WORDS_A_QUESTION", 1500)
-    split = fedfraud.simulate(payments(), "fraud", model=model, **QUICK[model])
-    assert split.metrics.traffic.round_trips > whole.metrics.traffic.round_trips + 10
-    assert split.model.score(payments(300, 1)).equals(whole.model.score(payments(300, 1)))
+def test_a_level_may_take_several_questions(monkeypatch, model):
+    job = {"model": model, "test": payments(5000, 1), **QUICK[model]}
+    whole = fedfraud.simulate(payments(), "fraud", **job).metrics
+    monkeypatch.setattr(candidates, "WORDS_A_QUESTION", 600)
+    split = fedfraud.simulate(payments(), "fraud", **job).metrics
+    assert split.traffic.round_trips > whole.traffic.round_trips + 10
+    assert split.test.roc_auc == pytest.approx(whole.test.roc_auc, abs=0.02)
 
 
 def rows_in_leaves(trees, bins):
@@ -164,17 +170,11 @@ def rows_in_leaves(trees, bins):
 
 
 @pytest.mark.parametrize("model", ["boost", "forest", "tree"])
-def test_no_leaf_and_no_node_asked_about_has_under_ten_real_rows(tmp_path, model):
+def test_no_leaf_has_under_ten_real_rows(tmp_path, model):
     consortium = Consortium(tmp_path, thirds(table := payments(900)))
     trained = consortium.train(model=model, depth=9, validation=0, smote_ratio=1).model
     bins = trained.encoder.bins(values_of(trained, table))
     assert rows_in_leaves(trained.predictor, bins)[trained.predictor.feature == LEAF].min() >= 10
-    asked = [
-        q
-        for request, _ in consortium.grid.exchanges
-        if isinstance(q := Record.unpack(flower.parts_of(request)[-1]), Histograms)
-    ]
-    assert min(rows_in_leaves(question.trees, bins)[question.nodes].min() for question in asked) >= 10
 
 
 def local_trees(consortium):
@@ -228,7 +228,8 @@ def test_a_merge_of_sites_that_saw_different_classes_predicts_the_mean_of_its_me
 @pytest.mark.parametrize("model", ["forest-merge", "tree-merge"])
 def test_choosing_by_validation_survives_sites_of_one_class(tmp_path, model):
     outcome = Consortium(tmp_path, one_class_sites(), allow=["local-trees"]).train(model=model)
-    assert outcome.summary.validation.roc_auc > 0.85
+    test = payments(5000, 7)
+    assert roc_auc_score(test.fraud, fedfraud.Detector(outcome.model).score(test).score) > 0.85
     assert len(outcome.model.predictor) == (6 if model == "forest-merge" else 1)
 
 

@@ -4,73 +4,68 @@ import numpy as np
 
 from fedfraud_client.training.rows import Material
 from fedfraud_client.training.trainers.base import Answer
+from fedfraud_client.training.trainers.gradient_sampling import Sample, sample_gradients
 from fedfraud_client.training.trainers.grown import EVERY_ROW, GrownTrainer
-from fedfraud_client.training.trainers.histogram_kernels import Sample, sample_gradients
 from fedfraud_common import parallel
-from fedfraud_common.arrays import Doubles, Ints
+from fedfraud_common.arrays import Doubles, Floats, Ints
 from fedfraud_common.job import BoostJob
-from fedfraud_common.metrics.curves import COARSE_CELLS, count_scores
-from fedfraud_common.predictors.base import Predictor
+from fedfraud_common.metrics.losses import base_margin, sum_losses
 from fedfraud_common.predictors.trees import Trees
-from fedfraud_common.protocol.histograms import base_margin
-from fedfraud_common.protocol.questions import AddTrees, CountBoostedScores, Fact, Question, RowSet
+from fedfraud_common.protocol.candidates import SumBoostedLosses
+from fedfraud_common.protocol.questions import Question, RowSet
 
 _CHUNK_ROWS = 131072
+_LEAF_DECIMALS = 4
 
 
 class BoostTrainer(GrownTrainer):
     def __init__(self, job: BoostJob, material: Material) -> None:
         super().__init__(job, material)
         self._job = job
+        self.base = base_margin(material.federation_frauds, material.federation_rows)
+        self._record_bins = np.ascontiguousarray(self.bins.T)
         self._validation_bins = material.schema.bins(material.validation.values)
-        self._base = base_margin(material.federation_frauds, material.federation_rows)
-        self._margins = np.full(len(self.labels), self._base)
-        self._validation_margins = np.full(len(material.validation), self._base)
-        self._added: list[Trees] = []
-        self._sample: Sample | None = None
+        self._margins = np.full(len(self.labels), self.base)
+        self._validation_margins = np.full(len(material.validation), self.base)
 
-    def learn(self, fact: Fact) -> None:
-        if not isinstance(fact, AddTrees):
-            return super().learn(fact)
-        self.material.require_fit(fact.trees)
+    def bounded(self, values: Doubles) -> Floats:
+        largest = self._job.max_step * self._job.learning_rate
+        return values.clip(-largest, largest).round(_LEAF_DECIMALS).astype(np.float32)
+
+    def add(self, trees: Trees) -> None:
+        super().add(trees)
         for margins, bins in ((self._margins, self.bins), (self._validation_margins, self._validation_bins)):
             work = [(margins[rows], bins, rows.start) for rows in parallel.chunks(len(margins), _CHUNK_ROWS)]
-            parallel.each(lambda piece: fact.trees.add_to(*piece), work)
-        self._added.append(fact.trees)
-        self._sample = None
-        return None
+            parallel.each(lambda piece: trees.add_to(*piece), work)
 
     def answer(self, question: Question) -> Answer:
-        if isinstance(question, CountBoostedScores):
+        if isinstance(question, SumBoostedLosses) and (not self.grove or self.grove.is_untouched):
             return {
-                "rows": count_scores(self._validation_margins, self.material.validation.labels, COARSE_CELLS)
+                "losses": sum_losses(self._validation_margins, self.material.validation.labels, self.base)
             }
         return super().answer(question)
 
-    def margins(self, predictor: Predictor, rows: RowSet, chosen: Ints | None = None) -> Doubles:
+    def final_margins(self, rows: RowSet) -> Doubles:
         """Those of the whole ensemble are known already."""
-        if rows == "training" and chosen is None and self._added:
-            ensemble = Trees.join(self._added, base=self._base)
-            if ensemble.pack() == predictor.pack():
-                return self._margins[: len(self.material.training)]
-        return super().margins(predictor, rows, chosen)
+        if isinstance(self.final, Trees) and len(self.final) == self.count:
+            margins = self._margins if rows == "training" else self._validation_margins
+            return margins[: len(self.material.rows(rows))]
+        return super().final_margins(rows)
 
     def sample(self, sampled: bool) -> tuple[Sample, Doubles]:
-        if self._sample is None:
-            self._sample = self._draw(self._job.small_gradient if sampled else 0.0)
-        return self._sample, np.array([self._job.row_share]) if sampled else EVERY_ROW
+        salt, small = (
+            -2 - self.count,
+            self._job.small_gradient if sampled else 0.0,
+        )  # Trees' salts start at 0.
 
-    def _draw(self, small: float) -> Sample:
-        salt = -2 - sum(map(len, self._added))  # Salts from 0 up are the trees' own.
-        bits = self.packing.hessian_bits
-
-        def draw(rows: slice) -> Ints:
-            kept, *terms = sample_gradients(
-                self._margins[rows], self.labels[rows], self.keys[rows], salt, small, bits
+        def draw(rows: slice) -> tuple[Ints, Ints]:
+            kept, terms = sample_gradients(
+                self._margins[rows], self.labels[rows], self.keys[rows], salt, small
             )
-            return np.stack([kept + rows.start, *terms])
+            return kept + rows.start, terms
 
         pieces = parallel.each(draw, parallel.chunks(len(self.labels), _CHUNK_ROWS) or [slice(0, 0)])
-        kept, gradients, hessians = np.hstack(pieces)
-        bins = self.bins.take(kept, axis=1)
-        return Sample(bins, self.keys[kept], gradients, hessians << self.packing.count_bits, self.real[kept])
+        kept, terms = map(np.concatenate, zip(*pieces, strict=True))
+        terms[:, 2] = kept < len(self.material.training)
+        sample = Sample(self._record_bins.take(kept, axis=0), self.keys[kept], terms)
+        return sample, np.array([self._job.row_share]) if sampled else EVERY_ROW

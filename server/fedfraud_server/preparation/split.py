@@ -1,0 +1,137 @@
+"""Which rows train and which validate, and about how many there are of each."""
+
+import math
+from dataclasses import dataclass
+from datetime import date, timedelta
+
+from fedfraud_common.arrays import Bools
+from fedfraud_common.errors import FedfraudError
+from fedfraud_common.features.columns import Kind
+from fedfraud_common.features.schema import DAY, Input
+from fedfraud_common.job import Job
+from fedfraud_common.limits import MIN_COHORT, MIN_ROWS
+from fedfraud_common.protocol.questions import CountHolders, CountRows, SplitRows
+from fedfraud_server.preparation.quantiles import Distribution, distributions
+from fedfraud_server.runtime.progress import Progress
+from fedfraud_server.secagg.federation import Federation
+
+_TIME_STEPS = 1000
+_LEAST_TRAINING_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Totals:
+    """From noisy counts, so each may be off by a few rows."""
+
+    legitimate: int
+    frauds: int
+    validation_legitimate: int
+    validation_frauds: int
+
+    @property
+    def rows(self) -> int:
+        """Training rows."""
+        return self.legitimate + self.frauds
+
+    @property
+    def trains(self) -> bool:
+        return min(self.frauds, self.legitimate) >= MIN_ROWS
+
+    @property
+    def validates(self) -> bool:
+        return min(self.validation_frauds, self.validation_legitimate) >= MIN_ROWS
+
+
+@dataclass(frozen=True)
+class _Timeline:
+    """The rows' times in whole units: days, or the units of a time that is no date."""
+
+    times: Distribution
+    unit: int
+    delay: int
+
+    @property
+    def known_until(self) -> int:
+        """The first unit whose labels may still change."""
+        return math.floor(self.times.quantile(1)) + 1 - self.delay
+
+    @property
+    def all_known(self) -> SplitRows:
+        return SplitRows(train_before=self.known_until * self.unit if self.delay else None)
+
+    def latest(self, share: float) -> SplitRows | None:
+        """The latest known rows validate, a delay after the last that trains; None if too few would train."""
+        known = self.times.share_below(self.known_until)
+        start = math.floor(self.times.quantile(before := known * (1 - share)))
+        cutoffs = range(start, min(start + 2, max(self.known_until, start + 1)))
+        cutoff = min(cutoffs, key=lambda units: abs(self.times.share_below(units) - before))
+        if self.times.share_below(cutoff - self.delay) <= _LEAST_TRAINING_SHARE * before:
+            return None
+        end = self.known_until * self.unit if self.delay else 2.0**120
+        return SplitRows(
+            train_before=(cutoff - self.delay) * self.unit, validate_during=(cutoff * self.unit, end)
+        )
+
+    def period(self, split: SplitRows) -> tuple[str, str]:
+        end = self.known_until if split.train_before is None else round(split.train_before / self.unit)
+        first, last = (
+            str(date(1970, 1, 1) + timedelta(units) if self.unit == DAY else units)
+            for units in (math.floor(self.times.quantile(0)), end - 1)
+        )
+        return first, last
+
+
+def _timeline(federation: Federation, job: Job, column: str, kind: Kind) -> _Timeline:
+    def crowded(times: Distribution) -> Bools:
+        at_an_end = (times.ranks[:-1] < times.least) | (times.ranks[1:] > times.total - times.least)
+        return (times.counts > times.total / _TIME_STEPS) | at_an_end
+
+    source = Input(column=column, view="instant" if kind is Kind.TIME else "number")
+    (times,) = distributions(federation, [source], crowded)
+    if not times.total:
+        raise FedfraudError(f"the job's `time`, column {column!r}, has too few values")
+    return _Timeline(times, DAY if kind is Kind.TIME else 1, math.ceil(job.label_delay))
+
+
+def split_rows(
+    federation: Federation, job: Job, kinds: dict[str, Kind], progress: Progress
+) -> tuple[Totals, tuple[str, str] | None]:
+    """Tell the sites the split. Return its totals, and with `time` the training rows' period."""
+    timeline = _timeline(federation, job, job.time, kinds[job.time]) if job.time else None
+    unvalidated = timeline.all_known if timeline else SplitRows()
+    split = unvalidated.model_copy(update={"share": job.validation})
+    if timeline and job.validation:
+        split = _by_time(federation, timeline.latest(job.validation), progress) or split
+
+    def count(split: SplitRows) -> tuple[Totals, tuple[str, str] | None]:
+        federation.tell(split)
+        rows = federation.sum(CountRows())["rows"].clip(0).round().astype(int)
+        rows[1] *= bool(split.share or split.validate_during)
+        return Totals(*rows.ravel().tolist()), timeline.period(split) if timeline else None
+
+    if job.validation:
+        totals, period = count(split)
+        if totals.validates and totals.trains:
+            return totals, period
+        progress.warn(
+            f"Validation needs {MIN_ROWS} frauds and as many legitimate rows, so all rows are trained on"
+        )
+    return count(unvalidated)
+
+
+def _by_time(federation: Federation, split: SplitRows | None, progress: Progress) -> SplitRows | None:
+    """Holders are counted before any row is, or the metrics of a lone site with late rows would be known."""
+    if split is None:
+        progress.warn(
+            "The rows span too short a time to validate on the latest, so a random share validates, "
+            "which can flatter the metrics"
+        )
+        return None
+    federation.tell(split)
+    if federation.sum(CountHolders())["sites"].min() >= min(MIN_COHORT, len(federation.roster.keys)):
+        return split
+    progress.warn(
+        f"Fewer than {MIN_COHORT} sites have rows on each side of the validation cutoff, so a random "
+        "share validates, which can flatter the metrics. Export the same period at every site"
+    )
+    return None

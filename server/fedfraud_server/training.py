@@ -16,6 +16,7 @@ from fedfraud_common.metrics.drift import Profile, Shares
 from fedfraud_common.model import Model, TrainedJob
 from fedfraud_common.predictors import AnyPredictor
 from fedfraud_common.predictors.base import RowPredictor
+from fedfraud_common.protocol.messages import Close
 from fedfraud_common.protocol.questions import MEASURE_NOISE, CountScores, KeepPredictor, SumEffects
 from fedfraud_common.secagg.roster import Roster
 from fedfraud_server.preparation.prepare import prepare
@@ -37,18 +38,30 @@ class Task:
     """Each site's node id, where the Grid assigns its own."""
     strategy: OwnStrategy | None = None
     checkpoint: Path | None = None
+    absent: Roster | None = None
+    """The members that the job goes on without."""
+    delivers: bool = True
+    """False if the caller hands the outcome to the sites itself."""
 
 
 def train(grid: Grid, task: Task) -> Outcome:
-    federation = Federation(grid, task.job_id, task.job, task.roster, task.progress, task.nodes)
+    federation = Federation(grid, task.job_id, task.job, task.roster, task.progress, task.nodes, task.absent)
     try:
         graph_job = task.job.with_edges()
         if graph_job is None or not all(offer.has_edges for offer in federation.offers().values()):
-            return _train(federation, task)
+            outcome = _train(federation, task)
+            if task.delivers:
+                list(federation.deliver(closing(outcome)))
+            return outcome
     except Exception:
         federation.abandon()
         raise
     return train(grid, replace(task, job=graph_job))
+
+
+def closing(outcome: Outcome) -> bytes:
+    """The packed request that gives a site the job's model and its report."""
+    return Close(model=outcome.model, report=outcome.summary.model_dump_json(indent=2) + "\n").pack()
 
 
 def _train(federation: Federation, task: Task) -> Outcome:
@@ -79,8 +92,6 @@ def _train(federation: Federation, task: Task) -> Outcome:
     ).refitted(counts, calibrate=totals.validates, alert_rate=job.alert_rate)
     curve = Curve.of_counts(counts)
     useful_columns = _useful_columns(run, trained.predictor)
-    federation.deliver(model)
-
     metrics = curve.metrics(alerts)
     summary = Summary(
         job=task.job_id,

@@ -15,7 +15,6 @@ from fedfraud_common.errors import Code, FedfraudError
 from fedfraud_common.features.columns import Kind
 from fedfraud_common.job import AnyJob
 from fedfraud_common.limits import MAX_MESSAGE_BYTES
-from fedfraud_common.model import Model
 from fedfraud_common.predictors.trees import Trees
 from fedfraud_common.protocol import flower
 from fedfraud_common.protocol.layout import Scope, Sums
@@ -145,10 +144,7 @@ class Federation:
             raise RefusedError({site: f"sent a malformed tree ({error})"}) from error
         return trees
 
-    def deliver(self, model: Model) -> None:
-        list(self.hand_over(Close(model=model).pack()))
-
-    def hand_over(self, close: bytes, names: Collection[str] | None = None) -> Iterator[tuple[str, Receipt]]:
+    def deliver(self, close: bytes, names: Collection[str] | None = None) -> Iterator[tuple[str, Receipt]]:
         """Each site's receipt for a packed `Close`. A site that is lost meanwhile simply gets it again."""
         owed = set(self.nodes if names is None else names)
         for _ in range(_MOST_LOSSES):

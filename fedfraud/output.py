@@ -10,10 +10,9 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from fedfraud_client.data.batches import as_text, is_text
+from fedfraud_client.data.csv_file import FORMULA
 from fedfraud_common import files
 from fedfraud_common.errors import FedfraudError
-
-_FORMULA = r"^\s*[=@]|^[\t\r]|^\s*[-+].*[^\d.\s]"
 
 
 def check_destination(path: Path, *inputs: str | Path | None) -> None:
@@ -45,7 +44,7 @@ def _inert(batch: pa.RecordBatch) -> pa.RecordBatch:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
 
     def escaped(text: pa.Array) -> pa.Array:
-        formulas = pc.match_substring_regex(text, f"(?s){_FORMULA}")
+        formulas = pc.match_substring_regex(text, f"^'*{FORMULA}")
         return (
             pc.if_else(formulas, pc.binary_join_element_wise("'", text, ""), text)
             if pc.any(formulas).as_py()

@@ -12,7 +12,8 @@ from cryptography.hazmat.primitives import hashes
 
 from fedfraud_client import enrolment, mandate, results
 from fedfraud_client.audit import AuditLog, Entry
-from fedfraud_client.data.pii_screening import Verdict, screen
+from fedfraud_client.data.guessing import settle
+from fedfraud_client.data.pii_screening import Verdict
 from fedfraud_client.data.source import SiteData
 from fedfraud_client.job_notes import JobNote, JobNotes
 from fedfraud_client.mandate import Mandate
@@ -71,15 +72,16 @@ class SiteFolder:
         }
         given = {"format": FORMAT_VERSION, "name": name, "columns": (), **places, **chosen}
         settings = SiteSettings.from_settings(given, "options")
-        records = SiteData(data, edges, settings)
+        records = SiteData(data, edges, settings, path)
         if settings.label:
             mandate.check_label(records.table.require(settings.label), records)
-        verdicts = screen(records.table)
+        required = [name for name in (settings.label, settings.time, settings.amount) if name]
+        contract, verdicts = settle(records.table, required, settings.time, settings.label)
         listed = {
             "columns": [verdict.name for verdict in verdicts if not verdict.withheld_as],
             "keys": [verdict.name for verdict in verdicts if verdict.is_key],
         }
-        settings = SiteSettings.from_settings(settings.model_dump() | listed, data)
+        settings = SiteSettings.from_settings(settings.model_dump() | contract.model_dump() | listed, data)
         _make_identity(path, settings.name)
         files.write(path / SETTINGS, settings.text(), private=True)
         _make_private(path)
@@ -109,7 +111,7 @@ class SiteFolder:
     def records(self) -> SiteData:
         settings = self.policy()
         edges = self.path / Path(settings.edges).expanduser() if settings.edges else None
-        return SiteData(self.path / Path(settings.data).expanduser(), edges, settings)
+        return SiteData(self.path / Path(settings.data).expanduser(), edges, settings, self.path)
 
     def admit(self, roster: Roster, *, pin: bool) -> None:
         self.enrolment.admit(roster, pin=pin)

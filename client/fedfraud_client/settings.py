@@ -26,6 +26,8 @@ _HEADING = """\
 #   models      the models that this site will train
 #   allow       what else may leave, by name
 #   approve     "each" makes every job wait for `fedfraud client approve`
+#   kinds       what each column holds: number, category, time, key or ignore. These were guessed, as
+#               were zone (of the local clock), time_unit, decimal and date_order. Correct what is wrong
 
 """
 

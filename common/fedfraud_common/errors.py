@@ -30,6 +30,7 @@ class Code(IntEnum):
     NO_EDGES = 21
     BAD_NODE_IDS = 22
     DATA_CHANGED = 23
+    ROUNDED_KEY = 27
 
     UNLISTED_COLUMN = 30
     MODEL_NOT_ALLOWED = 31
@@ -65,7 +66,9 @@ EXPLANATIONS = {
     Code.NOT_A_NUMBER: "has a value that is not a number",
     Code.NOT_A_TIME: "has a value that is not a date or time",
     Code.AMBIGUOUS: "has numbers or dates that can be read in two ways",
-    Code.UNKNOWN_LABEL: "has labels other than 0/1, true/false or yes/no; set the job's `positive`",
+    Code.UNKNOWN_LABEL: "has a label that is neither fraud nor legitimate; set the job's `positive`, and "
+    "`negative` or `unlabelled`",
+    Code.ROUNDED_KEY: "has card numbers or ids that a spreadsheet has rounded",
     Code.BAD_SETTINGS: "has a mistake in its site.toml",
     Code.NO_EDGES: "has no edge file with `source` and `target`, which this model needs",
     Code.BAD_NODE_IDS: "lacks the job's `id` column, repeats an id, or has edges that match none of its ids",

@@ -80,7 +80,7 @@ class Job(Roles):
 
     @property
     def labelling(self) -> Labelling:
-        return Labelling(self.positive)
+        return self.label_values
 
     @property
     def permissions(self) -> tuple[Permission, ...]:
@@ -228,7 +228,7 @@ class AgnnJob(NeuralJob, GraphJob):
     def labelling(self) -> Labelling:
         others = [name for name in self.classes if name != self.positive]
         names = (others[0], str(self.positive), *others[1:]) if others else ()
-        return Labelling(self.positive, names, numbered=True)
+        return Labelling(self.positive, names, True, self.negative, self.unlabelled)
 
 
 class LogisticJob(AveragingJob):

@@ -8,6 +8,7 @@ MIN_COHORT = 3
 
 MAX_SITES = 500
 MAX_COLUMNS = 1000
+MAX_LINE_BYTES = 2**20
 MAX_FEATURES = 8 * MAX_COLUMNS
 MAX_ROWS = 2**27
 """In the whole federation. The fixed-point scales of every model are chosen to fit this."""

@@ -10,6 +10,8 @@ from typing import Any
 Fields = dict[str, Any]
 
 _ROLES_OF_1 = ("label", "positive", "id", "entity", "time", "amount", "ignore", "categorical")
+_CATEGORIES_OF_1 = ("na", "<na>", "nat", "none", "-", "?", ".")
+"""Gaps today, but each a category of its own in version 1."""
 
 
 def _model_from_1(fields: Fields) -> Fields:
@@ -33,7 +35,12 @@ def _model_from_1(fields: Fields) -> Fields:
         "alert_rule": settings["alert_rule"],
         "settings": {key: value for key, value in settings.items() if value is not None},
     }
-    return fields | {"job": job}
+    categories = [each["column"] for each in fields["encoder"]["features"] if _reads_a_category(each)]
+    return fields | {"job": job, "contract": {"not_gaps": dict.fromkeys(categories, _CATEGORIES_OF_1)}}
+
+
+def _reads_a_category(feature: Fields) -> bool:
+    return feature["view"] == "category" or feature.get("around") == "share alike"
 
 
 def _checkpoint_from_1(fields: Fields) -> Fields:

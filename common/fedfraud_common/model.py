@@ -12,6 +12,7 @@ from pydantic import Field, JsonValue, model_validator
 from fedfraud_common import storage
 from fedfraud_common.arrays import Array, Columns, Doubles, Ints
 from fedfraud_common.features.columns import Kind, Labelling
+from fedfraud_common.features.contract import Contract
 from fedfraud_common.features.graph import Graph
 from fedfraud_common.features.recipe import Recipe
 from fedfraud_common.features.roles import Roles
@@ -67,6 +68,8 @@ class Model(Record, tag="model"):
     members: tuple[SiteName, ...]
     recipe: Recipe | None = None
     """How card history and signals are derived, if the encoder reads any."""
+    contract: Contract = Contract()
+    """How the training data was read, and so how data to score is."""
     encoder: Schema
     predictor: AnyPredictor
     profile: Profile

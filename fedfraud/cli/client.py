@@ -40,6 +40,7 @@ def init(
     encoding: Encoding = None,
     decimal: Decimal = None,
     date_order: DateOrder = None,
+    declare: options.Declare = None,
 ) -> None:
     """Make a site's folder, its key and its request to join."""
     from fedfraud.cli.tables import show_columns
@@ -48,7 +49,7 @@ def init(
 
     chosen = options.given(min_cohort=min_cohort, allow=allow or None, proxy=proxy)
     chosen |= options.given(label=label, positive=positive, absences=absences)
-    chosen |= options.reading(query, encoding, decimal, date_order).model_dump(exclude_none=True)
+    chosen |= options.reading(query, encoding, decimal, date_order, declare).model_dump(exclude_none=True)
     folder, verdicts = SiteFolder.create(site, name, data, edges, chosen)
     show_columns(verdicts, folder.policy())
     print(f"\nThe list of columns and the policy are in {site / SETTINGS}.")

@@ -43,6 +43,7 @@ def evaluate(
     encoding: Encoding = None,
     decimal: Decimal = None,
     date_order: DateOrder = None,
+    declare: options.Declare = None,
 ) -> None:
     """Measure a model on your own rows: drift, and with labels detection and calibration."""
     from fedfraud import reports
@@ -55,9 +56,10 @@ def evaluate(
         raise FedfraudError("--require-better needs --against, the model that is in use")
     if out and (out / METRICS_FILE).exists():
         raise FedfraudError(f"{out} holds a job's report, which this would replace; choose another --out")
-    source = options.source(data, edges, query, encoding, decimal, date_order)
+    source = options.source(data, edges, query, encoding, decimal, date_order, declare)
     result = evaluate_rows(model, source, against, top_cards, by or (), since.date() if since else None)
     show_evaluation(result)
+    options.show_warnings(source.table)
     if out:
         reports.publish_evaluation(Model.load(model), result, out)
         print(f"\nReport: {out / reports.REPORT_FILE}")
@@ -79,6 +81,7 @@ def calibrate(
     encoding: Encoding = None,
     decimal: Decimal = None,
     date_order: DateOrder = None,
+    declare: options.Declare = None,
 ) -> None:
     """Write a copy of a model whose probabilities and threshold fit your own rows."""
     from fedfraud import output
@@ -87,7 +90,9 @@ def calibrate(
 
     output.refuse_to_overwrite(out, model, data, edges)
     result = refit(
-        Model.load(model), options.source(data, edges, query, encoding, decimal, date_order), alert_rate
+        Model.load(model),
+        options.source(data, edges, query, encoding, decimal, date_order, declare),
+        alert_rate,
     )
     result.model.save(out)
     if not result.calibrated:

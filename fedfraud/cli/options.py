@@ -1,5 +1,6 @@
 """Arguments and options that several commands share."""
 
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,6 +10,7 @@ import typer.core
 
 if TYPE_CHECKING:
     from fedfraud_client.data.source import Reading, SiteData
+    from fedfraud_client.data.table import Table
 
 typer.core.HAS_RICH = False  # Or typer 0.20 escapes the brackets in plain help too: "\[required]".
 
@@ -25,7 +27,11 @@ Edges = Annotated[str | None, typer.Option(help="A file of edges, whose source a
 Query = Annotated[str | None, typer.Option(help="A DuckDB SELECT to read instead; the table is called data.")]
 Encoding = Annotated[str | None, typer.Option(help="The text's encoding, if it is not UTF-8.")]
 Decimal = Annotated[str | None, typer.Option(help="The decimal mark, . or , if the file does not show it.")]
-DateOrder = Annotated[str | None, typer.Option(help="dmy or mdy, if the file does not show it.")]
+DateOrder = Annotated[str | None, typer.Option(help="dmy, mdy or ymd, if the file does not show it.")]
+Declare = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KEY=VALUE", help="Correct a guess: kinds.COLUMN, zone, time_unit or gaps."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -51,17 +57,39 @@ def given(**options: object) -> dict[str, object]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def reading(query: Query, encoding: Encoding, decimal: Decimal, date_order: DateOrder) -> "Reading":
+def reading(
+    query: Query, encoding: Encoding, decimal: Decimal, date_order: DateOrder, declare: Declare = None
+) -> "Reading":
     from fedfraud_client.data.source import Reading
+    from fedfraud_common.job import parse_assignments
 
-    return Reading.from_settings(
-        given(query=query, encoding=encoding, decimal=decimal, date_order=date_order), "options"
-    )
+    settings = given(query=query, encoding=encoding, decimal=decimal, date_order=date_order)
+    tables: dict[str, dict[str, object]] = {}
+    for key, value in parse_assignments(declare or ()).items():
+        if "." in key:
+            table, _, column = key.partition(".")
+            tables.setdefault(table, {})[column.strip('"')] = value
+        else:
+            settings[key] = value
+    return Reading.from_settings(settings | tables, "options")
 
 
 def source(
-    data: str, edges: Edges, query: Query, encoding: Encoding, decimal: Decimal, order: DateOrder
+    data: str,
+    edges: Edges,
+    query: Query,
+    encoding: Encoding,
+    decimal: Decimal,
+    order: DateOrder,
+    declare: Declare = None,
 ) -> "SiteData":
     from fedfraud_client.data.source import SiteData
 
-    return SiteData(data, edges, reading(query, encoding, decimal, order))
+    return SiteData(data, edges, reading(query, encoding, decimal, order, declare))
+
+
+def show_warnings(table: "Table") -> None:
+    from fedfraud.cli.display import printable
+
+    for warning in table.warnings:
+        print(printable(f"warning: {warning}"), file=sys.stderr)

@@ -25,14 +25,16 @@ def features(
     encoding: Encoding = None,
     decimal: Decimal = None,
     date_order: DateOrder = None,
+    declare: options.Declare = None,
 ) -> None:
     """Add each payment's card history, from earlier rows only."""
     from fedfraud import output
     from fedfraud.features import history
 
     output.check_destination(out, data)
-    table = options.source(data, None, query, encoding, decimal, date_order).table
+    table = options.source(data, None, query, encoding, decimal, date_order, declare).table
     print(f"Wrote {history.write_history(table, entity, time, amount, out, memory):,} rows: {out}")
+    options.show_warnings(table)
 
 
 @app.command()
@@ -56,6 +58,7 @@ def calls(
     encoding: Encoding = None,
     decimal: Decimal = None,
     date_order: DateOrder = None,
+    declare: options.Declare = None,
 ) -> None:
     """Turn call detail records into the node and edge files that training reads."""
     from fedfraud import output
@@ -64,7 +67,7 @@ def calls(
 
     for name in (NODES_FILE, EDGES_FILE):
         output.refuse_to_overwrite(out / name, records, subscribers)
-    reading = options.reading(None, encoding, decimal, date_order)
+    reading = options.reading(None, encoding, decimal, date_order, declare)
     roles = options.given(
         subscriber=subscriber,
         other=other,

@@ -59,6 +59,7 @@ def simulate(
     encoding: Encoding = None,
     decimal: Decimal = None,
     date_order: DateOrder = None,
+    declare: options.Declare = None,
 ) -> None:
     """Deal one table out to simulated sites and train them together."""
     from fedfraud.cli import display
@@ -76,7 +77,7 @@ def simulate(
         compare=compare,
         job=job,
     )
-    arguments |= options.reading(query, encoding, decimal, date_order).model_dump(exclude_unset=True)
+    arguments |= options.reading(query, encoding, decimal, date_order, declare).model_dump(exclude_unset=True)
     with display.live_progress() as show:
         arguments.update(data=data, out=out, on_progress=show)
         result = simulation.simulate(**arguments)

@@ -32,17 +32,17 @@ def score(
     encoding: Encoding = None,
     decimal: Decimal = None,
     date_order: DateOrder = None,
+    declare: options.Declare = None,
 ) -> None:
     """Write each row's fraud probability, and whether it raises an alert."""
     from fedfraud import output
     from fedfraud.scoring import detector
 
     output.check_destination(out, data, edges)
-    source = options.source(data, edges, query, encoding, decimal, date_order)
+    source = options.source(data, edges, query, encoding, decimal, date_order, declare)
     rows = output.write_table(detector.load(model).score_batches(source, reasons), out)
     print(f"Scored {rows:,} rows: {out}")
-    if source.outside_edges:
-        print(f"Left out {source.outside_edges:,} edges with an end outside the node table.")
+    options.show_warnings(source.table)
 
 
 @app.command()

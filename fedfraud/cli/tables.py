@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from fedfraud.cli.display import show_table
+from fedfraud.cli.display import printable, show_table
 from fedfraud_client.data.pii_screening import Verdict
-from fedfraud_client.policy import Policy
+from fedfraud_client.settings import SiteSettings
 from fedfraud_common.features.columns import Kind
 from fedfraud_server.service.status import JobStatus, Status
 
@@ -16,15 +16,17 @@ _TREATMENT = {
 }
 
 
-def show_columns(verdicts: Iterable[Verdict], policy: Policy) -> None:
+def show_columns(verdicts: Iterable[Verdict], policy: SiteSettings) -> None:
     def treatment(verdict: Verdict) -> str:
         if policy.listed(verdict.name):
-            doubt = f", though it looks like {verdict.withheld_as}" if verdict.withheld_as else ""
+            doubt = f", though it looks like {verdict.looks_like}" if verdict.looks_like else ""
             return _TREATMENT[verdict.kind] + doubt
         reason = f": looks like {verdict.withheld_as}" if verdict.withheld_as else ""
         return f"left out{reason}" + ("; may group rows here" if verdict.name in policy.keys else "")
 
     show_table(["Column", "Treated as"], ([verdict.name, treatment(verdict)] for verdict in verdicts))
+    if said := policy.describe():
+        print(printable(f"\nRead with {said}."))
 
 
 def show_jobs(jobs: Iterable[JobStatus]) -> None:

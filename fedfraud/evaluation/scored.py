@@ -22,6 +22,7 @@ class Scored:
 
     @classmethod
     def of(cls, model: Model, source: SiteData) -> Self:
+        source = source.under(model.contract)
         graph = Detector(model).graph_of(source)
         values = model.encoder.values(source.read(model.encoder.kinds) if model.encoder.kinds else {}, graph)
         return cls(values, model.predictor.margins(model.encoder, values, graph))

@@ -9,7 +9,7 @@ from fedfraud import output
 from fedfraud_client.data import sql
 from fedfraud_client.data.table import Table
 from fedfraud_common.errors import FedfraudError
-from fedfraud_common.features.columns import Kind, column_key
+from fedfraud_common.features.columns import column_key
 
 NODES_FILE, EDGES_FILE = "nodes.parquet", "edges.parquet"
 
@@ -24,7 +24,7 @@ _SICHUAN = {
     "district": "county_name",
 }
 _REQUIRED = ("subscriber", "other", "start")
-_KINDS = {"start": Kind.TIME, "duration": Kind.NUMBER}
+_TYPINGS: dict[str, sql.Typing] = {"start": "clock", "duration": "number"}
 _COUNTED = {"device": "devices", "place": "places", "district": "districts"}
 
 _CONTACTS = """
@@ -99,7 +99,7 @@ def convert_calls(
             database,
             "records",
             records,
-            {name: _KINDS.get(role, Kind.CATEGORY) for role, name in roles.items()},
+            {name: _TYPINGS.get(role, "key") for role, name in roles.items()},
         )
         renamed = ", ".join(f"{sql.quoted(name)} AS {role}" for role, name in roles.items())
         database.execute(f"CREATE VIEW named AS SELECT {renamed} FROM records")
@@ -162,10 +162,9 @@ def _define_nodes(
             raise FedfraudError(
                 f"{subscribers.origin} needs the numbers in a column {roles['subscriber']!r} or 'id'"
             )
-        others = {
-            name: kind for name, kind in sql.natural_kinds(subscribers).items() if column_key(name) != "id"
-        }
-        sql.load(database, "listed", subscribers, others | {number: Kind.CATEGORY})
+        typings = sql.natural_typings(subscribers)
+        others = {name: typing for name, typing in typings.items() if column_key(name) != "id"}
+        sql.load(database, "listed", subscribers, others | {number: "key"})
         key = sql.quoted(number)
         known = f"(SELECT {key} AS id, * EXCLUDE ({key}) FROM listed WHERE {key} IS NOT NULL)"
         if twice := database.execute(f"SELECT id FROM {known} GROUP BY id HAVING count(*) > 1").fetchone():

@@ -28,9 +28,10 @@ def write_history(
     if taken := [name for name in FEATURES if table.find(name)]:
         raise FedfraudError(f"{table.origin} already has a column {taken[0]!r}")
     is_number = table.kind(time) is Kind.NUMBER
-    kinds = sql.natural_kinds(table) | {time: Kind.NUMBER if is_number else Kind.TIME, amount: Kind.NUMBER}
-    if kinds[entity] is not None:
-        kinds[entity] = Kind.CATEGORY
+    kinds = sql.natural_typings(table)
+    kinds[time], kinds[amount] = "number" if is_number else "clock", "number"
+    if kinds[entity] != "stored":
+        kinds[entity] = "key"
     seconds = sql.quoted(time) if is_number else f"epoch({sql.quoted(time)})"
     windows = ", ".join(
         f"count(*) OVER {span}_before, coalesce(sum(paid) OVER {span}_before, 0)::DOUBLE" for span in _SPANS

@@ -81,6 +81,7 @@ class Detector:
             raise FedfraudError(f"reasons must be from 0 to {MAX_REASONS}")
         if reasons and self.model.job.needs_graph:
             raise FedfraudError("a graph model gives no reasons: its scores rest on other rows too")
+        source = source.under(self.model.contract)
         graph, table = self.graph_of(source), source.table
         id_column = table.find(self.model.job.id) if self.model.job.id else None
         outputs = (
@@ -105,7 +106,7 @@ class Detector:
             output = self._verdicts(self.model.predictor.margins(schema, values))
             if id_column:  # Of several files, one may hold ids as numbers and the next as text.
                 ids = batch.cells(id_column)
-                output = {id_column: as_text(ids) if table.has_several_parts else ids} | output
+                output = {id_column: as_text(ids) if len(table.parts) > 1 else ids} | output
             yield output | (self._reasons(batch, values, reasons) if reasons else {})
         if batch is None:
             yield ({id_column: pa.array([], pa.string())} if id_column else {}) | self._verdicts(np.empty(0))
@@ -128,7 +129,7 @@ class Detector:
         id_column = str(table.find(str(job.id)))
         ids = [batch.cells(id_column) for batch in table.batches([id_column])]
         output = {
-            id_column: pa.concat_arrays([as_text(part) for part in ids] if table.has_several_parts else ids)
+            id_column: pa.concat_arrays([as_text(part) for part in ids] if len(table.parts) > 1 else ids)
         }
         values = schema.values(table.read(schema.kinds) if schema.kinds else {}, graph)
         if not (isinstance(predictor, Agnn) and len(predictor.classes) > 2):

@@ -17,13 +17,14 @@ from fedfraud.simulation import holdout, partitions
 from fedfraud.simulation.holdout import Trial
 from fedfraud.simulation.sites import Share, train_in_process
 from fedfraud_client.data.files import Data
-from fedfraud_client.data.pii_screening import screen
+from fedfraud_client.data.guessing import settle
 from fedfraud_client.data.source import Reading, SiteData, open_table
 from fedfraud_client.data.table import Table
 from fedfraud_common import files
 from fedfraud_common.arrays import Doubles
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.columns import Kind, column_key
+from fedfraud_common.features.contract import Contract
 from fedfraud_common.features.graph import Graph
 from fedfraud_common.job import AnyJob, Job, make_job
 from fedfraud_common.limits import MAX_SITES
@@ -67,7 +68,7 @@ def simulate(
     """Deal `data` out to sites and train them together, with real masks.
 
     `settings` are job keys, such as `model` and `seed`, which override those in the file `job`; or
-    `query`, `encoding`, `decimal` and `date_order`, which say how to read `data` and `test`. `strategy`
+    `query`, `encoding` and the contract's keys, which say how to read `data` and `test`. `strategy`
     may be a Flower strategy, or a function that runs one on the Grid that it is handed.
     `module` takes the number of inputs and gives a torch module, which `cnn`
     trains in place of its own layers. With `edges`, `test` holds the ids and labels of nodes of `data`.
@@ -95,7 +96,8 @@ def simulate(
     everything = read_rows(source, the_job, progress)
     trial = None
     if test is not None:
-        everything, trial = holdout.from_table(everything, source.table, open_table(test, reading), the_job)
+        tested = open_table(test, reading).under(everything.contract)
+        everything, trial = holdout.from_table(everything, source.table, tested, the_job)
     elif compare:
         everything, trial = holdout.held_out(everything, the_job)
 
@@ -136,24 +138,33 @@ def _check_request(job: Job, sites: int | None, has_edges: bool, strategy: OwnSt
 
 def read_rows(source: SiteData, job: Job, progress: Progress) -> Share:
     """The rows to deal out: all nodes of a graph, and otherwise those with a label."""
-    kinds = _choose_columns(source.table, job, progress)
-    columns = source.read(kinds, job.labelling)
-    if job.needs_graph:
-        return Share(columns, kinds, np.arange(len(columns[job.label])), source.graph(str(job.id)))
-    return Share(columns, kinds, np.flatnonzero(columns[job.label] >= 0))
+    contract, kinds = _choose_columns(source.table, job, progress)
+    columns = source.under(contract).read(kinds, job.labelling)
+    for warning in source.table.warnings:
+        progress.warn(warning)
+    graph = source.graph(str(job.id)) if job.needs_graph else None
+    rows = np.arange(graph.nodes) if graph else np.flatnonzero(columns[job.label] >= 0)
+    return Share(columns, kinds, rows, graph, contract)
 
 
-def _choose_columns(table: Table, job: Job, progress: Progress) -> dict[str, Kind]:
+def _choose_columns(table: Table, job: Job, progress: Progress) -> tuple[Contract, dict[str, Kind]]:
     """What `client init` would list, and whatever else the job names, as the sites would agree on it."""
     for name in job.named_columns:
         table.require(name)
-    listed = {}
-    for verdict in screen(table):
-        if verdict.withheld_as and column_key(verdict.name) not in job.required_columns:
+    table = table.under(Contract(kinds=dict.fromkeys(job.categorical, "category")))
+    unread = [name for name in job.named_columns if column_key(name) not in job.required_columns]
+    contract, verdicts = settle(table, job.required_columns.values(), job.time, job.label, unread)
+    for verdict in verdicts:
+        if verdict.withheld_as:
             progress.note(f"Left out {verdict.name!r}, which looks like {verdict.withheld_as}")
-        else:
-            listed[verdict.name] = verdict.kind
-    return agree_columns(job, {table.origin: listed}) | ({job.entity: Kind.IDENTITY} if job.entity else {})
+    for kind, plural in (("time", "times"), ("category", "categories")):
+        if names := [name for name, said in contract.kinds.items() if said == kind]:
+            progress.note(f"Reading {', '.join(names)} as {plural}")
+    if said := contract.describe():
+        progress.note(f"Reading with {said}")
+    listed = {verdict.name: verdict.kind for verdict in verdicts if not verdict.withheld_as}
+    kinds = agree_columns(job, {table.origin: listed})
+    return contract.about(kinds), kinds | ({job.entity: Kind.IDENTITY} if job.entity else {})
 
 
 def _deal(table: Table, everything: Share, partition: str, sites: int | None, seed: int) -> dict[str, Share]:

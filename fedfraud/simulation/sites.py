@@ -14,6 +14,7 @@ from fedfraud_client.transport.app import client_app
 from fedfraud_common.arrays import Columns, Ints
 from fedfraud_common.errors import Code, SiteError
 from fedfraud_common.features.columns import BINARY, Kind, Labelling, column_key
+from fedfraud_common.features.contract import Contract
 from fedfraud_common.features.graph import Graph
 from fedfraud_common.job import AnyJob, Job, Permission
 from fedfraud_common.protocol import flower
@@ -40,6 +41,7 @@ class Share:
     kinds: Mapping[str, Kind]
     rows: Ints
     whole_graph: Graph | None = None
+    contract: Contract = field(default_factory=Contract)
 
     @property
     def has_edges(self) -> bool:
@@ -130,4 +132,5 @@ def train_in_process(
     roster = Roster(keys={site.name: identity.public_text(site.key) for site in sites})
     gates = {flower.node_id(site.name): Gate(site) for site in sites}
     with InProcessGrid(client_app(lambda context: gates[context.node_id]), gates) as grid:
-        return run_task(grid, Task("simulation", job, roster, progress, strategy=strategy))
+        outcome = run_task(grid, Task("simulation", job, roster, progress, strategy=strategy))
+    return Outcome(outcome.model.model_copy(update={"contract": sites[0].share.contract}), outcome.summary)

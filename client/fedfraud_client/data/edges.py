@@ -4,7 +4,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedfraud_client.data.batches import as_text
 from fedfraud_client.data.table import Table
 from fedfraud_common.arrays import Ints
 from fedfraud_common.errors import Code, SiteError
@@ -15,14 +14,13 @@ ENDS = ("source", "target")
 
 
 def read_ids(table: Table, *names: str) -> list[pa.ChunkedArray]:
-    """Ids are text, so `+44`, `044` and `44` are three. A blank one is null."""
+    """As text, and null for a gap."""
     pieces: list[list[pa.Array]] = [[] for _ in names]
     rows = 0
     for batch in table.batches(names):
         for column, name in zip(pieces, names, strict=True):
-            text = pc.utf8_trim_whitespace(as_text(batch.cells(name)))
-            column.append(pc.if_else(pc.equal(text, ""), None, text))
-        if (rows := rows + len(text)) > MAX_EDGES:
+            column.append(batch.keys(name))
+        if (rows := rows + len(pieces[0][-1])) > MAX_EDGES:
             raise SiteError(
                 Code.UNREADABLE_DATA, f"{table.origin} has more than {MAX_EDGES:,} rows, the limit"
             )

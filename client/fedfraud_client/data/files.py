@@ -1,21 +1,30 @@
-"""Finding a table's parts: files, the files of a folder or a pattern, or a table in memory."""
+"""Finding a table's parts: a file, every file of a folder or a pattern, or a table in memory."""
 
 import glob
 import os
+import re
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Protocol
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet
 
+from fedfraud_client.data import formats
 from fedfraud_client.data.batches import BATCH_ROWS, Batch, Part, distinct_names, numbered
 from fedfraud_client.data.csv_file import DelimitedFile
 from fedfraud_common.errors import Code, SiteError
+from fedfraud_common.features.columns import column_key
 
-_PARQUET = (".parquet", ".pq")
 _BUFFER_BYTES = 2**16  # Without a buffer, pyarrow reads a whole row group at once.
-_DATA_SUFFIXES = (*_PARQUET, ".csv", ".tsv", ".txt", ".gz")
+_NOT_DATA = re.compile(
+    r"(?i)_(?:success|(?:common_)?metadata|temporary|(?:started|committed)_.*)|thumbs\.db|desktop\.ini"
+    r"|(?:readme|licen[cs]e)(?:\.md|\.txt)?"
+)
+"""What Spark, Windows and publishers leave beside the data. Hidden files are passed over too."""
 
 
 class Frame(Protocol):
@@ -28,58 +37,100 @@ Data = str | os.PathLike[str] | Frame
 
 
 class ParquetFile:
-    def __init__(self, path: Path) -> None:
-        self.origin = str(path)
+    separator = ""
+
+    def __init__(self, source: Path | pa.NativeFile, origin: str) -> None:
+        self.origin = origin
+        self._source = source
         try:
-            self._stored = pyarrow.parquet.read_schema(path).names
-        except pa.ArrowInvalid as error:
-            raise SiteError(Code.UNREADABLE_DATA, f"{path} is not a whole Parquet file") from error
-        self.names = distinct_names(self._stored, self.origin)
+            self._stored = pyarrow.parquet.read_schema(source).names
+        except (pa.ArrowException, OSError) as error:
+            raise SiteError(Code.UNREADABLE_DATA, f"{origin} is not a whole Parquet file") from error
+        self.names = distinct_names(self._stored, origin)
 
     def batches(self, names: list[str]) -> Iterator[Batch]:
         stored = [self._stored[self.names.index(name)] for name in names]
-        with pyarrow.parquet.ParquetFile(self.origin, pre_buffer=False, buffer_size=_BUFFER_BYTES) as file:
+        with pyarrow.parquet.ParquetFile(self._source, pre_buffer=False, buffer_size=_BUFFER_BYTES) as file:
             batches = (cells.select(stored) for cells in file.iter_batches(BATCH_ROWS, columns=stored))
             yield from numbered(batches, names, self.origin)
 
 
 class MemoryTable:
-    def __init__(self, frame: Frame, origin: str = "the table") -> None:
-        self.origin = origin
+    origin = "the table"
+    separator = ""
+
+    def __init__(self, frame: Frame) -> None:
         try:
             table = pa.table(frame)
         except (pa.ArrowException, TypeError, ValueError) as error:
             raise SiteError(
                 Code.UNREADABLE_DATA, f"expected a path, or a pandas, Polars or Arrow table: {error}"
             ) from error
-        self.names = distinct_names(table.column_names, origin)
+        self.names = distinct_names(table.column_names, self.origin)
         self._table = table.rename_columns(self.names)
 
     def batches(self, names: list[str]) -> Iterator[Batch]:
         return numbered(self._table.select(names).to_batches(BATCH_ROWS), names, self.origin)
 
 
+class HivePartition:
+    """A file in folders such as `channel=web`, which hold columns that the file itself lacks."""
+
+    def __init__(self, file: Part, folders: list[str]) -> None:
+        self.origin, self.separator, self._file = file.origin, file.separator, file
+        pairs = (map(unquote, folder.split("=", 1)) for folder in folders)
+        own = set(map(column_key, file.names))
+        self._values = {name: value for name, value in pairs if column_key(name) not in own}
+        self.names = distinct_names([*file.names, *self._values], self.origin)
+
+    def batches(self, names: list[str]) -> Iterator[Batch]:
+        for batch in self._file.batches(
+            [name for name in names if name in self._file.names] or self.names[:1]
+        ):
+            cells = batch.cells
+            for name, value in zip(self.names[len(self._file.names) :], self._values.values(), strict=True):
+                text = "" if value == "__HIVE_DEFAULT_PARTITION__" else value
+                cells = cells.append_column(name, pa.repeat(text, cells.num_rows))
+            yield replace(batch, cells=cells.select(names))
+
+
 def find_parts(data: Data, encoding: str) -> list[Part]:
     if not isinstance(data, str | os.PathLike):
         return [MemoryTable(data)]
-    return [
-        ParquetFile(path) if path.suffix.lower() in _PARQUET else DelimitedFile(path, encoding)
-        for path in _find_files(Path(data).expanduser())
-    ]
+    return [_open(path, encoding) for path in find_files(data)]
 
 
-def _find_files(path: Path) -> list[Path]:
+def _open(path: Path, encoding: str) -> Part:
+    file: Part = ParquetFile(path, str(path)) if formats.is_parquet(path) else DelimitedFile(path, encoding)
+    folders = list(takewhile(lambda folder: "=" in folder[1:], reversed(path.parent.parts)))
+    return HivePartition(file, folders[::-1]) if folders else file
+
+
+def find_files(data: str | os.PathLike[str]) -> list[Path]:
+    """The files that a path, a folder or a pattern stands for."""
+    path = Path(data).expanduser()
     if path.is_file():
         return [path]
-    if path.is_dir():
-        found = [
-            file
-            for file in path.rglob("*")
-            if file.suffix.lower() in _DATA_SUFFIXES
-            and not any(step.startswith((".", "_")) for step in file.relative_to(path).parts)
-        ]
-    else:
-        found = list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207 - the pattern may be absolute
-    if files := sorted(file for file in found if file.is_file()):
-        return files
-    raise SiteError(Code.UNREADABLE_DATA, f"no data file at {path}")
+    found = [path] if path.is_dir() else _matching(str(path))
+    files = sorted({file for each in found for file in _within(each)})
+    if not files:
+        raise SiteError(Code.UNREADABLE_DATA, f"no data file at {path}")
+    formats.refuse_versioned_tables(files)
+    return files
+
+
+def _matching(pattern: str) -> list[Path]:
+    found = map(Path, glob.glob(pattern, recursive=True))  # noqa: PTH207 - the pattern may be absolute
+    return [path for path in found if not _NOT_DATA.fullmatch(path.name)]
+
+
+def _within(path: Path) -> list[Path]:
+    """Unlike a glob, this fails on a folder that it may not list."""
+    if not path.is_dir():
+        return [path]
+    shown = (
+        each
+        for each in path.iterdir()
+        if not each.name.startswith(".") and not _NOT_DATA.fullmatch(each.name)
+    )
+    return [file for each in shown for file in _within(each)]

@@ -1,55 +1,52 @@
-"""Numbers as exports spell them: decimal points or commas, grouped thousands, a currency sign, gaps."""
+"""Numbers as exports spell them: a decimal point or comma, grouped thousands, a currency sign, a flag."""
 
 from collections.abc import Callable
-from typing import Literal
+from contextlib import suppress
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedfraud_client.data.batches import CellError, as_text, is_text
+from fedfraud_client.data.batches import CellError, as_text, is_text, refuse, trimmed
 from fedfraud_common.arrays import Doubles
 from fedfraud_common.errors import Code
-
-Mark = Literal[".", ","]
+from fedfraud_common.features.columns import FLAGS
+from fedfraud_common.features.contract import Mark
 
 LARGEST = 1e30
-_GAPS = pa.array(["", "n/a", "#n/a", "na", "nan", "null", "none", "\\n", "-", "?"])
+"""Larger numbers, infinity among them, stop here: beyond the last bin, and still safe to add up."""
 
 
 def _pattern(decimal: str, thousands: str) -> str:
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{thousands} ']\d{{3}})+)"
-    return rf"^[-+]?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:e[-+]?\d+)?$"
+    return rf"^[-+]?(?:(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:e[-+]?\d+)?|inf|infinity)$"
 
 
 _PATTERNS: dict[Mark, str] = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+_DURATION = r"^(?P<hours>\d{1,4}):(?P<minutes>[0-5]\d):(?P<seconds>[0-5]\d(?:\.\d+)?)$"
 _REWRITES = (
     ("\N{MINUS SIGN}", "-"),
     ("[\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}’]", " "),
-    (r" ?[$€£¥] ?", ""),
+    (r" ?[$€£¥₹] ?", ""),
     (r"^\((.+)\)$|^([\d., ]+)-$", r"-\1\2"),
-    ("^true$", "1"),
-    ("^false$", "0"),
 )
-
-
-def trimmed(cells: pa.Array) -> pa.Array:
-    """Lower-case text without padding, and null for a gap."""
-    text = pc.utf8_lower(pc.utf8_trim_whitespace(as_text(cells)))
-    return pc.if_else(pc.is_in(text, _GAPS), None, text)
+_FLAGS = FLAGS | {"0": "0", "1": "1"}
+_FLAG_WORDS, _FLAG_VALUES = pa.array(list(_FLAGS)), pa.array(list(_FLAGS.values()))
 
 
 def _tidy(cells: pa.Array) -> pa.Array:
     text = trimmed(cells)
-    if pc.any(pc.match_substring_regex(text, r"[^\d.,e+-]|-$")).as_py():
-        for pattern, replacement in _REWRITES:
-            text = pc.replace_substring_regex(text, pattern, replacement)
+    if not pc.any(pc.match_substring_regex(text, r"[^\d.,e+-]|-$")).as_py():
+        return text
+    if (flags := pc.index_in(text, _FLAG_WORDS)).null_count == text.null_count:
+        return _FLAG_VALUES.take(flags)
+    for pattern, replacement in _REWRITES:
+        text = pc.replace_substring_regex(text, pattern, replacement)
     return text
 
 
-def share_of_numbers(cells: pa.Array) -> float:
-    """Among the cells that are not gaps."""
-    return float(pc.mean(pc.match_substring_regex(_tidy(cells), "|".join(_PATTERNS.values()))).as_py() or 0)
+def are_numbers(cells: pa.Array) -> pa.Array:
+    """Which cells can be read, with either decimal mark; null for a gap."""
+    return pc.match_substring_regex(_tidy(cells), "|".join([*_PATTERNS.values(), _DURATION]))
 
 
 def evident_mark(cells: pa.Array) -> Mark | None:
@@ -63,39 +60,44 @@ def evident_mark(cells: pa.Array) -> Mark | None:
     return None if points == commas else "." if points > commas else ","
 
 
-def parse_numbers(cells: pa.Array, find_mark: Callable[[], Mark | None]) -> Doubles:
-    """`find_mark` gives the decimal mark that the file proves, and is called only where that matters."""
-    if is_text(cells):
-        cells = _from_text(as_text(cells), find_mark)
+def parse_numbers(cells: pa.Array, find_mark: Callable[[], Mark | None], separator: str = "") -> Doubles:
+    """`find_mark` gives the file's decimal mark, and is called only where that matters.
+
+    A duration, or a time of day, is its number of seconds.
+    """
+    if pa.types.is_duration(cells.type):
+        cells = pc.divide(cells.cast(pa.duration("us"), safe=False).cast(pa.int64()), 1e6)
+    elif is_text(cells) or pa.types.is_time(cells.type) or pa.types.is_decimal(cells.type):
+        cells = _from_text(as_text(cells), find_mark if is_text(cells) else lambda: ".", separator)
     elif pa.types.is_temporal(cells.type) or pa.types.is_nested(cells.type):
         raise CellError(Code.NOT_A_NUMBER, 0, "is not a number")
     values: Doubles = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    if (too_large := np.abs(values) > LARGEST).any():
-        raise CellError(Code.NOT_A_NUMBER, int(too_large.argmax()), f"is beyond ±{LARGEST:g}")
-    return values
+    return values.clip(-LARGEST, LARGEST)
 
 
-def _from_text(cells: pa.Array, find_mark: Callable[[], Mark | None]) -> pa.Array:
-    try:
+def _from_text(cells: pa.Array, find_mark: Callable[[], Mark | None], separator: str) -> pa.Array:
+    with suppress(pa.ArrowInvalid):
         plain = cells.cast(pa.float64())
-        if not pc.any(pc.match_substring(cells, ".")).as_py() or find_mark() != ",":
+        if pc.all(pc.equal(pc.floor(plain), plain)).as_py() and not _any(cells, "."):
             return plain
-    except pa.ArrowInvalid:
-        pass
+        if find_mark() == ".":
+            return plain
     text = _tidy(cells)
-    mark = find_mark() if pc.any(pc.match_substring_regex(text, "[.,]")).as_py() else "."
-    stray = pc.index(pc.match_substring_regex(text, _PATTERNS[mark or "."]), False).as_py()
-    if stray >= 0:
-        raise CellError(
-            Code.NOT_A_NUMBER,
-            stray,
-            "is not a number. Mend the cell, or list the column under the job's `categorical` or `ignore`",
-        )
-    if mark is None and (doubtful := pc.index(pc.match_substring(text, ","), True).as_py()) >= 0:
-        raise CellError(
-            Code.AMBIGUOUS,
-            doubtful,
-            "may have a decimal comma or a thousands separator; give `decimal` or --decimal",
-        )
+    if _any(text, ":") and (parts := pc.extract_regex(text, _DURATION)).null_count == text.null_count:
+        hours, minutes, seconds = (part.cast(pa.float64()) for part in parts.flatten())
+        return pc.add(pc.multiply(pc.add(pc.multiply(hours, 60), minutes), 60), seconds)
+    mark = find_mark() if _any(text, ".") or _any(text, ",") else "."
+    readable = pc.match_substring_regex(text, _PATTERNS[mark or "."])
+    refuse(pc.invert(readable), Code.NOT_A_NUMBER, "is not a number")
+    if mark is None:
+        # Points may group thousands too: among semicolons, or where smaller numbers have no decimals.
+        grouping = separator == ";" or pc.any(pc.match_substring_regex(text, r"^-?[1-9]\d{0,2}$")).as_py()
+        for sign, name in ((",", "comma"), (".", "point")) if grouping else ((",", "comma"),):
+            problem = f"may have a decimal {name} or a thousands separator; give `decimal` or --decimal"
+            refuse(pc.match_substring(text, sign), Code.AMBIGUOUS, problem)
     digits = pc.replace_substring_regex(text, "[. ']" if mark == "," else "[, ']", "")
     return pc.replace_substring(digits, ",", ".").cast(pa.float64())
+
+
+def _any(text: pa.Array, character: str) -> bool:
+    return bool(pc.any(pc.match_substring(text, character)).as_py())

@@ -1,46 +1,64 @@
 """Opening a table, through the user's DuckDB query if there is one."""
 
+import copy
+from pathlib import Path
+
 from fedfraud_client.data.edges import read_graph
-from fedfraud_client.data.files import Data, MemoryTable, find_parts
-from fedfraud_client.data.table import Spelling, Table
+from fedfraud_client.data.files import Data, find_parts
+from fedfraud_client.data.table import Table
 from fedfraud_common.errors import Code, SiteError
+from fedfraud_common.features.contract import Contract
 from fedfraud_common.features.graph import Graph
 
 
-class Reading(Spelling):
+class Reading(Contract):
+    """How to get at a table's cells, and whatever the user declares of them."""
+
+    encoding: str = "utf-8"
     query: str | None = None
-    """A DuckDB SELECT in which the table is called `data`."""
+    """A DuckDB SELECT in which the table is called `data`. `kinds` are those of its result."""
 
 
-def open_table(data: Data, reading: Reading | None = None) -> Table:
+def open_table(data: Data, reading: Reading | None = None, folder: Path | None = None) -> Table:
+    """Relative paths in the query start at `folder`."""
     reading = reading or Reading()
-    table = Table(find_parts(data, reading.encoding), reading)
+    parts = find_parts(data, reading.encoding)
     if reading.query is None:
-        return table
-    from fedfraud_client.data.sql import select
+        return Table(parts, reading)
+    from fedfraud_client.data.query import select
 
-    return Table([MemoryTable(select(table, reading.query), f"the query on {table.origin}")], reading)
+    stored = Table(parts, reading.about(()))
+    return Table([select(stored, reading.query, folder)], reading, stored.warnings)
 
 
 def open_edges(edges: Data, reading: Reading | None = None) -> Table:
     """The table's query does not apply to its edges."""
-    return open_table(edges, Reading(encoding=(reading or Reading()).encoding))
+    reading = reading or Reading()
+    return open_table(edges, Reading(encoding=reading.encoding, gaps=reading.gaps))
 
 
 class SiteData:
     """A table, and perhaps the edges among its rows."""
 
-    def __init__(self, data: Data, edges: Data | None, reading: Reading) -> None:
-        self.table = open_table(data, reading)
-        self.find, self.kind, self.read = self.table.find, self.table.kind, self.table.read
+    def __init__(self, data: Data, edges: Data | None, reading: Reading, folder: Path | None = None) -> None:
+        self._use(open_table(data, reading, folder))
         self.has_edges = edges is not None
-        self.outside_edges = 0
-        """How many edges the last `graph` had to drop."""
         self._edges = None if edges is None else open_edges(edges, reading)
+
+    def _use(self, table: Table) -> None:
+        self.table, self.contract = table, table.contract
+        self.find, self.kind, self.read = table.find, table.kind, table.read
+
+    def under(self, contract: Contract) -> "SiteData":
+        """The same data, read by `contract` wherever the user has declared nothing else."""
+        other = copy.copy(self)
+        other._use(self.table.under(contract))
+        return other
 
     def graph(self, id_column: str) -> Graph:
         if self._edges is None:
             raise SiteError(Code.NO_EDGES, "this model needs an edge file: `edges` or --edges")
         graph = read_graph(self.table, id_column, self._edges)
-        self.outside_edges = graph.outside_edges
+        if graph.outside_edges:
+            self.table.warn(f"Left out {graph.outside_edges:,} edges with an end outside the node table")
         return graph

@@ -3,19 +3,23 @@
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Literal
 
 import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedfraud_client.data import numbers
-from fedfraud_client.data.batches import BATCH_ROWS, as_text, is_text
+from fedfraud_client.data import dates, numbers
+from fedfraud_client.data.batches import BATCH_ROWS, as_text, is_text, share_matching, trimmed
 from fedfraud_client.data.table import ParsableBatch, Table
 from fedfraud_common.errors import Code, SiteError
 from fedfraud_common.features.columns import Kind
 
-_CODE_LIKE = r"^(?:0\d|\+\d|\d{12})"  # Leading zeros, a plus or many digits would not survive as a number.
+Typing = Literal["stored", "text", "key", "whole", "number", "clock", "instant"]
+
+_CODE_LIKE = r"^(?:0\d+|\+\d+|\d{12,})$|:"  # These would not come out of a number as they went in.
+_WHOLE = r"^-?\d+$"
 
 
 @contextmanager
@@ -55,56 +59,70 @@ def batches(database: duckdb.DuckDBPyConnection, query: str) -> Iterator[pa.Reco
     yield from reader
 
 
-def load(
-    database: duckdb.DuckDBPyConnection, name: str, table: Table, kinds: Mapping[str, Kind | None]
-) -> None:
-    """Create the table `name`. Numbers and times are parsed, categories are text, and None is as stored."""
-    created = False
-    for batch in table.batches(list(kinds)):
-        rows = database.from_arrow(
-            pa.table({name: _typed(batch, name, kind) for name, kind in kinds.items()})
-        )
-        rows.insert_into(name) if created else rows.create(name)
-        created = True
-    if not created:
+def typed_batches(table: Table, typings: Mapping[str, Typing]) -> Iterator[pa.RecordBatch]:
+    """At least one batch. A gap is null in every column that is not as stored or text."""
+    batch = None
+    for batch in table.batches(list(typings)):
+        yield pa.record_batch({name: _typed(batch, name, typing) for name, typing in typings.items()})
+    if batch is None:
         raise SiteError(Code.NO_ROWS, f"{table.origin} has a header and no rows")
 
 
-def _typed(batch: ParsableBatch, name: str, kind: Kind | None) -> pa.Array:
-    if kind is None:
+def load(database: duckdb.DuckDBPyConnection, name: str, table: Table, typings: Mapping[str, Typing]) -> None:
+    """Create the table `name`."""
+    for place, batch in enumerate(typed_batches(table, typings)):
+        rows = database.from_arrow(pa.table(batch))
+        rows.insert_into(name) if place else rows.create(name)
+
+
+def _typed(batch: ParsableBatch, name: str, typing: Typing) -> pa.Array:
+    if typing == "stored":
         return batch.cells(name)
-    if kind not in (Kind.NUMBER, Kind.TIME):
+    if typing == "key":
+        return batch.keys(name)
+    if typing == "text":
         text = pc.utf8_trim_whitespace(as_text(batch.cells(name)))
         return pc.if_else(pc.equal(text, ""), None, text)
-    values = batch.exactly(name, kind)
-    parsed = pa.array(values, mask=np.isnan(values))
-    return parsed if kind is Kind.NUMBER else parsed.cast(pa.int64()).cast(pa.timestamp("s"))
+    values = batch.exactly(name, {"clock": Kind.TIME, "instant": Kind.INSTANT}.get(typing, Kind.NUMBER))
+    if typing in ("whole", "number"):
+        return pa.array(values, mask=np.isnan(values)).cast(pa.int64() if typing == "whole" else pa.float64())
+    micros = pa.array(np.round(values * 1e6), mask=np.isnan(values)).cast(pa.int64(), safe=False)
+    return micros.cast(pa.timestamp("us", "UTC" if typing == "instant" else None))
 
 
-def natural_kinds(table: Table) -> dict[str, Kind | None]:
-    """Text stays text unless its head is all numbers or all times, so that a query can mend the rest."""
-    kinds: dict[str, Kind | None] = {}
-    for name in table.names:
-        sample, kind = table.sample(name), table.kind(name)
-        if len(sample) and not is_text(sample):  # DuckDB would move a zoned time to UTC.
-            kinds[name] = Kind.TIME if getattr(sample.type, "tz", None) else None
-        elif kind is Kind.NUMBER and _are_quantities(sample):
-            kinds[name] = Kind.NUMBER
-        else:
-            kinds[name] = Kind.TIME if kind is Kind.TIME else Kind.CATEGORY
-    return kinds
+def natural_typings(table: Table) -> dict[str, Typing]:
+    """Text stays text unless it is all numbers or all times, so that a query can mend the rest.
+
+    An id comes out as it went in: whole numbers are looked at to the end of the table.
+    """
+    typings = {name: _typing_of_head(table, name) for name in table.names}
+    whole = [name for name, typing in typings.items() if typing == "whole"]
+    for batch in table.batches(whole) if whole else ():
+        for name in whole:
+            typing = _typing_of_numbers(trimmed(batch.cells(name)))
+            typings[name] = max(typings[name], typing, key=("whole", "number", "text").index)
+    return typings
 
 
-def _are_quantities(sample: pa.Array) -> bool:
-    code_like = pc.any(pc.match_substring_regex(numbers.trimmed(sample), _CODE_LIKE)).as_py()
-    return numbers.share_of_numbers(sample) == 1 and not code_like
+def _typing_of_head(table: Table, name: str) -> Typing:
+    sample, guess = table.sample(name), table.guess(name)
+    if getattr(sample.type, "tz", None):
+        return "instant"
+    if len(sample) and not is_text(sample):
+        return "stored"
+    if len(sample) and (typing := _typing_of_numbers(trimmed(sample))) != "text":
+        return typing
+    if guess.kind is not Kind.TIME or share_matching(trimmed(sample), dates.PATTERN) < 1:
+        return "text"
+    if np.isnan(dates.Dates(sample).offsets()).all():
+        return "clock"
+    return "instant" if table.contract.zone else "text"  # Only text can keep offsets that fit no zone.
 
 
-def select(table: Table, query: str) -> pa.Table:
-    with connect() as database:
-        if [statement.type for statement in database.extract_statements(query)] != [
-            duckdb.StatementType.SELECT
-        ]:
-            raise SiteError(Code.UNREADABLE_DATA, "the query must be one SELECT; the table is called `data`")
-        load(database, "data", table, natural_kinds(table))
-        return database.sql(query).to_arrow_table()
+def _typing_of_numbers(text: pa.Array) -> Typing:
+    values = pc.unique(text).drop_null()
+    if share_matching(values, _CODE_LIKE) or share_matching(values, "^(?:[ytnf]|yes|no)$"):
+        return "text"
+    if not len(values) or share_matching(values, _WHOLE) == 1:
+        return "whole"
+    return "number" if pc.all(numbers.are_numbers(values)).as_py() else "text"

@@ -1,41 +1,57 @@
-"""A table: its columns, what each seems to hold, and its rows parsed as the job needs them."""
+"""A table under its contract: its columns, their kinds, and its rows parsed as the job needs them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property, partial
-from typing import TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedfraud_client.data import categories, numbers, times
-from fedfraud_client.data.batches import Batch, CellError, Part, as_text, is_text
+from fedfraud_client.data.batches import Batch, CellError, Part, trimmed
+from fedfraud_client.data.kinds import Guess, guess_kind
+from fedfraud_client.data.part_reader import PartReader
 from fedfraud_common import parallel
 from fedfraud_common.arrays import Array
 from fedfraud_common.errors import Code, SiteError
 from fedfraud_common.features.columns import BINARY, Kind, Labelling, column_key
-from fedfraud_common.serialization import Record
+from fedfraud_common.features.contract import Contract
 
-Evidence = TypeVar("Evidence")
-
-_SAMPLE_ROWS = 5000
 _ROWS_WORTH_THREADS = 2000
-
-
-class Spelling(Record):
-    """How a file is written, where it cannot show that itself."""
-
-    encoding: str = "utf-8"
-    decimal: numbers.Mark | None = None
-    date_order: times.DateOrder | None = None
+_MEND_OR_DECLARE = (
+    "Mend the cell, or rewrite the column with a query. If it stands for a gap, declare it under `gaps`; "
+    "if the column holds text, declare `kinds.{column}` as category; or leave the column out with ignore"
+)
+_ADVICE = {
+    Code.NOT_A_NUMBER: _MEND_OR_DECLARE,
+    Code.NOT_A_TIME: _MEND_OR_DECLARE,
+    Code.UNKNOWN_LABEL: "Set `positive` to the label that means fraud, and list the others under `negative` "
+    "or `unlabelled`",
+}
 
 
 class Table:
-    def __init__(self, parts: Sequence[Part], spelling: Spelling) -> None:
-        self._readers = [_Reader(part, spelling) for part in parts]
+    def __init__(self, parts: Sequence[Part], contract: Contract, warnings: list[str] | None = None) -> None:
+        self.parts = parts
+        self.contract = contract
         self.origin = parts[0].origin
         self.names = parts[0].names
-        self.has_several_parts = len(parts) > 1
+        self.warnings = [] if warnings is None else warnings
+        """What reading has found so far that the user should know."""
+        self._readers = [PartReader(part, contract, self.warn) for part in parts]
+        self._guesses: dict[str, Guess] = {}
+
+    def under(self, contract: Contract) -> "Table":
+        """The same rows, read by `contract` wherever this table's own leaves something open."""
+        other = Table(self.parts, self.contract.over(contract), self.warnings)
+        for theirs, ours in zip(other._readers, self._readers, strict=True):
+            theirs.head = ours.head
+        return other
+
+    def warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
 
     def find(self, name: str) -> str | None:
         """This table's spelling of a column's name."""
@@ -48,23 +64,35 @@ class Table:
             Code.MISSING_COLUMN, f"{self.origin} has no column {name!r}; it has {', '.join(self.names[:40])}"
         )
 
+    def head(self, name: str) -> pa.Array:
+        """A column's first cells, gaps and all."""
+        return next(self._readers[0].cells(name), pa.array([], pa.string()))
+
     def sample(self, name: str) -> pa.Array:
         """Some thousands of a column's first cells that are not gaps."""
         samples = (reader.sample(name) for reader in self._readers)
         return next((sample for sample in samples if len(sample)), pa.array([], pa.string()))
 
+    def guess(self, name: str) -> Guess:
+        """What a column looks like, whatever the contract says."""
+        if name not in self._guesses:
+            self._guesses[name] = guess_kind(name, self.sample(name))
+        return self._guesses[name]
+
     def kind(self, name: str) -> Kind:
-        """What most of a column's cells look like. The rest are refused when they are parsed."""
-        sample = self.sample(name)
-        if not len(sample):
-            return Kind.EMPTY
-        if pa.types.is_timestamp(sample.type) or pa.types.is_date(sample.type):
-            return Kind.TIME
-        if not is_text(sample):
-            return Kind.CATEGORY if pa.types.is_temporal(sample.type) else Kind.NUMBER
-        if numbers.share_of_numbers(sample) > 0.5:
-            return Kind.NUMBER
-        return Kind.TIME if times.share_of_times(sample) > 0.5 else Kind.CATEGORY
+        """As the contract says, or else as guessed. A column with nothing in it is `Kind.EMPTY`."""
+        declared = self.contract.kind_of(name)
+        if declared not in ("number", "category", "time"):
+            return self.guess(name).kind
+        return Kind(declared) if len(self.sample(name)) else Kind.EMPTY
+
+    def labelling(self, name: str, labelling: Labelling) -> Labelling:
+        """With the legitimate label filled in, where only the fraud label was given."""
+        if not labelling.positive or labelling.negative or labelling.names:
+            return labelling
+        pieces = (cells for reader in self._readers for cells in reader.cells(name))
+        evident = (categories.with_evident_negative(labelling, cells) for cells in pieces)
+        return next(filter(None, evident), labelling)
 
     def batches(self, names: Sequence[str]) -> Iterator["ParsableBatch"]:
         for reader in self._readers:
@@ -72,6 +100,8 @@ class Table:
                 yield ParsableBatch(batch, reader)
 
     def read(self, kinds: Mapping[str, Kind], labelling: Labelling = BINARY) -> dict[str, Array]:
+        for name in (name for name, kind in kinds.items() if kind is Kind.LABEL):
+            labelling = self.labelling(name, labelling)
         # A bytearray grows in place, where joining pieces would copy them.
         columns = {name: bytearray() for name in kinds}
         dtypes = {}
@@ -84,72 +114,14 @@ class Table:
         return {name: np.frombuffer(column, dtypes[name]) for name, column in columns.items()}
 
 
-class _Reader:
-    """One part, with the spelling of numbers and dates that its own cells prove."""
-
-    def __init__(self, part: Part, spelling: Spelling) -> None:
-        self._part = part
-        self._spelling = spelling
-        self.names = {column_key(name): name for name in part.names}
-        self._marks: dict[str, numbers.Mark | None] = {}
-        self._orders: dict[str, times.DateOrder | None] = {}
-
-    def own_name(self, name: str) -> str:
-        if column_key(name) not in self.names:
-            raise SiteError(Code.MISSING_COLUMN, f"{self._part.origin} has no column {name!r}", name)
-        return self.names[column_key(name)]
-
-    def batches(self, names: Sequence[str]) -> Iterator[Batch]:
-        try:
-            yield from self._part.batches(list(dict.fromkeys(map(self.own_name, names))))
-        except OSError as error:
-            raise SiteError(Code.UNREADABLE_DATA, f"{self._part.origin} cannot be read: {error}") from error
-
-    @cached_property
-    def _head(self) -> pa.RecordBatch | None:
-        first = next((batch for batch in self.batches(self._part.names) if batch.cells.num_rows), None)
-        return first.cells.slice(0, _SAMPLE_ROWS) if first else None
-
-    def _cells(self, name: str) -> Iterator[pa.Array]:
-        """A column's head, and only if that was not enough, all of it."""
-        if self._head is not None:
-            yield self._head.column(self.own_name(name))
-            yield from (batch.cells.column(0) for batch in self.batches([name]))
-
-    def sample(self, name: str) -> pa.Array:
-        for cells in self._cells(name):
-            if is_text(cells):
-                present = as_text(cells).filter(numbers.trimmed(cells).is_valid())
-            else:
-                present = cells.filter(pc.invert(cells.is_null(nan_is_null=True)))
-            if len(present):
-                return present.slice(0, _SAMPLE_ROWS)
-        return pa.array([], pa.string())
-
-    def _evidence(self, name: str, find: Callable[[pa.Array], Evidence | None]) -> Evidence | None:
-        """What the column proves, or else what the head of the file's other columns agree on."""
-        if own := next(filter(None, map(find, self._cells(name))), None):
-            return own
-        others = {find(cells) for cells in (self._head.columns if self._head else ())} - {None}
-        return others.pop() if len(others) == 1 else None
-
-    def mark(self, name: str) -> numbers.Mark | None:
-        if name not in self._marks:
-            self._marks[name] = self._spelling.decimal or self._evidence(name, numbers.evident_mark)
-        return self._marks[name]
-
-    def order(self, name: str) -> times.DateOrder | None:
-        if name not in self._orders:
-            self._orders[name] = self._spelling.date_order or self._evidence(name, times.evident_order)
-        return self._orders[name]
-
-
 class ParsableBatch:
-    def __init__(self, batch: Batch, reader: _Reader) -> None:
+    def __init__(self, batch: Batch, reader: PartReader) -> None:
         self._batch = batch
         self._reader = reader
+        self._contract = reader.contract
 
     def cells(self, name: str) -> pa.Array:
+        """As they are stored."""
         return self._batch.cells.column(self._reader.own_name(name))
 
     def parse(self, kinds: Mapping[str, Kind], labelling: Labelling = BINARY) -> dict[str, Array]:
@@ -162,21 +134,58 @@ class ParsableBatch:
 
     def exactly(self, name: str, kind: Kind, labelling: Labelling = BINARY) -> Array:
         """One column, its numbers in double precision."""
-        cells = self.cells(name)
-        try:
+        name = self._reader.own_name(name)
+        with self._located(name):
             match kind:
                 case Kind.NUMBER | Kind.EMPTY:
-                    return numbers.parse_numbers(cells, partial(self._reader.mark, name))
+                    find_mark = partial(self._reader.mark, name)
+                    return numbers.parse_numbers(self._present(name), find_mark, self._reader.separator)
                 case Kind.TIME:
-                    return times.parse_times(cells, partial(self._reader.order, name))
+                    return self._local_clock(name)
+                case Kind.INSTANT:
+                    return self.times(name).instants(self._contract.zone)
                 case Kind.CATEGORY:
-                    return categories.parse_categories(cells)
+                    return categories.parse_categories(self.cells(name), self._contract.gaps_of(name))
                 case Kind.IDENTITY:
-                    return categories.parse_identities(cells)
+                    return categories.parse_identities(self._present(name))
                 case Kind.LABEL:
-                    return categories.parse_labels(cells, labelling)
+                    return categories.parse_labels(self.cells(name), labelling)
+
+    def keys(self, name: str) -> pa.Array:
+        """One column as text that says which card or row it is, and null for a gap."""
+        with self._located(name):
+            return categories.parse_keys(self._present(name))
+
+    def times(self, name: str) -> times.Written:
+        with self._located(name):
+            order, unit = partial(self._reader.order, name), partial(self._reader.unit, name)
+            return times.parse_times(self._present(name), order, unit)
+
+    def _local_clock(self, name: str) -> Array:
+        written = self.times(name)
+        if self._contract.zone is None and written.offset is not None and (written.offset == 0).all():
+            self._reader.warn(
+                f"Column {name!r} is in UTC and the local clock's zone is not known, so its hours and "
+                "weekdays are UTC's. Declare `zone` if the model was trained on local times"
+            )
+        return written.local(self._contract.zone)
+
+    def _present(self, name: str) -> pa.Array:
+        """With null for the gaps that the contract adds to the usual ones."""
+        cells = self.cells(name)
+        if not self._contract.gaps:
+            return cells
+        return pc.if_else(pc.is_in(trimmed(cells), self._reader.gaps(name)), None, cells)
+
+    @contextmanager
+    def _located(self, name: str) -> Iterator[None]:
+        """Say where a refused cell is, and what to do."""
+        try:
+            yield
         except CellError as error:
-            where = f"{self._batch.origin}, row {self._batch.row_numbers[error.place]}"
-            value = str(cells[error.place].as_py())[:60]
             column = self._reader.own_name(name)
-            raise SiteError(error.code, f"{where}, column {column!r}: {value!r} {error}", name) from error
+            where = f"{self._batch.origin}, row {self._batch.row_numbers[error.place]}, column {column!r}"
+            value = str(self.cells(name)[error.place].as_py())[:60]
+            advice = "" if ";" in str(error) else _ADVICE.get(error.code, "").format(column=column)
+            said = f"{where}: {value!r} {error}. {advice}".removesuffix(". ")
+            raise SiteError(error.code, said, column) from error

@@ -1,124 +1,159 @@
-"""Dates and times, on the clock as written: an offset is dropped and the host's zone plays no part."""
+"""A time as an instant, for order and windows, and on the local clock, for hour and weekday.
+
+The host's own zone plays no part.
+"""
 
 from collections.abc import Callable
-from typing import Literal
+from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedfraud_client.data.batches import CellError, is_text
-from fedfraud_client.data.numbers import trimmed
-from fedfraud_common.arrays import Bools, Doubles, Ints
+from fedfraud_client.data.batches import as_text, is_text, refuse, share_matching, trimmed
+from fedfraud_client.data.dates import Dates, on_calendar
+from fedfraud_common.arrays import Doubles
 from fedfraud_common.errors import Code
+from fedfraud_common.features.contract import DateOrder, TimeUnit
+from fedfraud_common.features.schema import DAY, HOUR
 
-DateOrder = Literal["dmy", "mdy"]
+FIRST_EVIDENT, LAST_EVIDENT = 631_152_000, 4_102_444_800
+"""From 1990 to 2100, the size of a count since 1970 shows its unit."""
 
-_MONTH_NAMES = "january february march april may june july august september october november december"
-_MONTHS = pa.array([name[:3] for name in _MONTH_NAMES.split()])
-_PIECE = rf"\d{{1,4}}|(?:{'|'.join(_MONTHS.to_pylist())})[a-z]*"
-_PATTERN = (
-    r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-    rf"(?P<first>{_PIECE})(?:st|nd|rd|th)?(?:[-/. ]|\. )(?P<second>{_PIECE})(?:st|nd|rd|th)?(?:[-/. ]|[.,] )"
-    r"(?P<third>\d{4}|\d{1,2})"
-    r"(?:(?:t|,? +)(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<seconds>\d\d)(?:[.,]\d+)?)?"
-    r" ?(?P<half>am|pm)? ?(?:z|utc|gmt|[-+]\d\d(?::?\d\d)?)?)?$"
-)
-_DAY = 86400
-_LAST_YEAR_OF_THIS_CENTURY = 68  # As POSIX reads two-digit years.
+PER_SECOND: dict[TimeUnit, float] = {
+    "unix seconds": 1,
+    "unix milliseconds": 1e3,
+    "unix microseconds": 1e6,
+    "unix nanoseconds": 1e9,
+}
+_SECONDS_EACH: dict[TimeUnit | None, float] = {
+    "milliseconds": 1e-3,
+    "seconds": 1,
+    "minutes": 60,
+    "hours": HOUR,
+    "days": DAY,
+    "excel days": DAY,
+}
+_EXCEL_DAYS_TO_1970 = 25569
+_YEAR_10000 = 253_402_300_800
+_NUMBER = r"^-?\d+(?:\.\d+)?(?:e\+?\d+)?$"
 
 
-def share_of_times(cells: pa.Array) -> float:
-    """Among the cells that are not gaps."""
-    return float(pc.mean(pc.match_substring_regex(trimmed(cells), _PATTERN)).as_py() or 0)
+class Written(NamedTuple):
+    """Times as their cells give them."""
 
+    clock: Doubles
+    """Seconds since 1970; NaN is a gap."""
+    offset: Doubles | None = None
+    """How far that clock is ahead of UTC; NaN, or None for all, where a cell does not say."""
 
-class _Pieces:
-    """The parts of each cell, before day and month are told apart."""
-
-    def __init__(self, cells: pa.Array) -> None:
-        text = trimmed(cells)
-        self._found = pc.extract_regex(text, _PATTERN)
-        self.gap = _bools(text.is_null())
-        self.stray = _bools(self._found.is_null()) & ~self.gap
-        self.first, self.month_first = self._number_or_month("first")
-        self.second, self.month_second = self._number_or_month("second")
-        self.year_first = _bools(pc.equal(pc.utf8_length(self.text("first")), 4)) & ~self.month_first
-        self.unordered = ~(self.gap | self.stray | self.year_first | self.month_first | self.month_second)
-
-    def text(self, name: str) -> pa.Array:
-        return pc.struct_field(self._found, name).fill_null("")
-
-    def number(self, name: str) -> Ints:
-        text = self.text(name)
-        numbers: Ints = pc.if_else(pc.utf8_is_digit(text), text, "0").cast(pa.int64()).to_numpy()
-        return numbers
-
-    def _number_or_month(self, name: str) -> tuple[Ints, Bools]:
-        month = (
-            pc.index_in(pc.utf8_slice_codeunits(self.text(name), 0, 3), _MONTHS).fill_null(-1).to_numpy() + 1
+    def instants(self, zone: str | None) -> Doubles:
+        if zone in (None, "UTC"):
+            return self.clock if self.offset is None else self.clock - np.nan_to_num(self.offset)
+        # A clock time that comes twice, or never, takes the offset from before the change.
+        near = pc.assume_timezone(_stamps(self.clock), zone, ambiguous="earliest", nonexistent="earliest")
+        assumed = _offsets(near)
+        return self.clock - (
+            assumed if self.offset is None else np.where(np.isnan(self.offset), assumed, self.offset)
         )
-        return self.number(name) + month, month > 0
+
+    def local(self, zone: str | None) -> Doubles:
+        if zone is None or self.offset is None:
+            return self.clock
+        instants = self.clock - self.offset
+        return np.where(np.isnan(self.offset), self.clock, instants + zone_offsets(instants, zone))
 
 
-def _bools(cells: pa.Array) -> Bools:
-    bools: Bools = cells.to_numpy(zero_copy_only=False)
-    return bools
+def _stamps(seconds: Doubles) -> pa.Array:
+    return pa.array(np.floor(np.nan_to_num(seconds)).astype(np.int64), pa.timestamp("s"))
 
 
-def evident_order(cells: pa.Array) -> DateOrder | None:
-    """The order that some cell proves, as 25/03/2024 does and 01/03/2024 does not."""
-    if not is_text(cells):
+def _seconds(stamps: pa.Array) -> Doubles:
+    micros = stamps.cast(pa.timestamp("us", getattr(stamps.type, "tz", None)), safe=False).cast(pa.int64())
+    seconds: Doubles = micros.to_numpy(zero_copy_only=False) / 1e6
+    return seconds
+
+
+def _offsets(zoned: pa.Array) -> Doubles:
+    return np.round(_seconds(pc.local_timestamp(zoned)) - _seconds(zoned))
+
+
+def zone_offsets(instants: Doubles, zone: str) -> Doubles:
+    return _offsets(_stamps(instants).cast(pa.timestamp("s", zone)))
+
+
+def as_counts(cells: pa.Array) -> Doubles | None:
+    """The cells as numbers, if that is what they are."""
+    if pa.types.is_temporal(cells.type) or pa.types.is_boolean(cells.type):
         return None
-    pieces = _Pieces(cells)
-    day_first, month_first = ((piece[pieces.unordered] > 12).sum() for piece in (pieces.first, pieces.second))
-    return None if day_first == month_first else "dmy" if day_first > month_first else "mdy"
+    if not (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
+        cells = pc.replace_substring(trimmed(cells), ",", ".")
+        if share_matching(cells, _NUMBER) <= 0.5:
+            return None
+        refuse(pc.invert(pc.match_substring_regex(cells, _NUMBER)), Code.NOT_A_TIME, "is not a date or time")
+    counts: Doubles = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    return counts
 
 
-def parse_times(cells: pa.Array, find_order: Callable[[], DateOrder | None]) -> Doubles:
-    """Whole seconds since 1970. `find_order` is called only if a cell needs it."""
+def _from_digits(counts: Doubles) -> Doubles:
+    """From yyyymmdd, yyyymmddhhmm or yyyymmddhhmmss; NaN for any other number."""
+    full = counts * np.select([counts < 1e8, counts < 1e12], [1e6, 1e2], 1)
+    digits = np.where((full > 1900e10) & (full < 2101e10) & (counts % 1 == 0), full, 0).astype(np.int64)
+    month, day, hour, minute, second = (digits // 10**place % 100 for place in (8, 6, 4, 2, 0))
+    return on_calendar(digits // 10**10, month, day, hour, minute, second)
+
+
+def evident_unit(counts: Doubles) -> TimeUnit | None:
+    """The unit in which most of these numbers are dates of our time."""
+    counts = counts[np.isfinite(counts)]
+    for unit, scale in PER_SECOND.items():
+        if 2 * ((counts >= FIRST_EVIDENT * scale) & (counts < LAST_EVIDENT * scale)).sum() > len(counts):
+            return unit
+    return "yyyymmdd" if np.isfinite(_from_digits(counts)).sum() > 0.9 * len(counts) else None
+
+
+def _from_counts(counts: Doubles, unit: TimeUnit | None) -> Written:
+    gap = np.isnan(counts)
+    counts, offset = counts.clip(-1e30, 1e30), np.zeros(len(counts))
+    if unit == "excel days":
+        clock, offset = np.round((counts - _EXCEL_DAYS_TO_1970) * DAY, 3), offset + np.nan
+    elif unit in _SECONDS_EACH:
+        clock, offset = counts * _SECONDS_EACH[unit], offset + np.nan
+    else:
+        clock = counts / PER_SECOND.get(unit, np.nan) if unit else offset + np.nan
+        for scale in PER_SECOND.values():
+            evident = (counts >= FIRST_EVIDENT * scale) & (counts < LAST_EVIDENT * scale)
+            clock[evident] = counts[evident] / scale
+        if len(rest := np.flatnonzero(~gap & ~((clock >= FIRST_EVIDENT) & (clock < LAST_EVIDENT)))):
+            dated = rest[np.isfinite(_from_digits(counts[rest]))]
+            clock[dated], offset[dated] = _from_digits(counts[dated]), np.nan
+    problem = f"is no time in {unit}" if unit else "is a time in no evident unit"
+    refuse(~gap & ~(np.abs(clock) < _YEAR_10000), Code.NOT_A_TIME, f"{problem}; declare `time_unit`")
+    return Written(clock, offset)
+
+
+def parse_times(
+    cells: pa.Array, find_order: Callable[[], DateOrder | None], find_unit: Callable[[], TimeUnit | None]
+) -> Written:
+    """`find_order` and `find_unit` are called only if a cell needs them."""
     if is_text(cells):
-        try:
-            cells = cells.cast(pa.timestamp("s"))
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            return _from_text(cells, find_order)
-    if pa.types.is_timestamp(cells.type) and cells.type.tz:
-        cells = pc.local_timestamp(cells)
-    if not (pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type)):
-        return _from_text(cells, find_order)
-    seconds = cells.cast(pa.timestamp("s"), safe=False).cast(pa.int64()).cast(pa.float64())
-    values: Doubles = seconds.to_numpy(zero_copy_only=False)
-    return values
-
-
-def _from_text(cells: pa.Array, find_order: Callable[[], DateOrder | None]) -> Doubles:
-    pieces = _Pieces(cells)
-    _refuse(pieces.stray, Code.NOT_A_TIME, "is not a date or time. Mend the cell, or `ignore` the column")
-    order = find_order() if pieces.unordered.any() else "dmy"
-    if order is None:
-        _refuse(
-            pieces.unordered & (pieces.first != pieces.second),
-            Code.AMBIGUOUS,
-            "may be day-first or month-first; give `date_order` or --date-order as dmy or mdy",
-        )
-    month_first = pieces.month_first | (pieces.unordered & (order == "mdy"))
-    third = pieces.number("third")
-    year = np.where(pieces.year_first, pieces.first, third)
-    year += np.where(year > 99, 0, np.where(year > _LAST_YEAR_OF_THIS_CENTURY, 1900, 2000))
-    month = np.where(month_first, pieces.first, pieces.second)
-    day = np.where(pieces.year_first, third, np.where(month_first, pieces.second, pieces.first))
-    hour, minute, second = map(pieces.number, ("hour", "minute", "seconds"))
-    morning, afternoon = (_bools(pc.equal(pieces.text("half"), half)) for half in ("am", "pm"))
-    hour = np.where(morning | afternoon, hour % 12 + 12 * afternoon, hour)
-
-    months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
-    dates = months.astype("datetime64[D]") + (day - 1)
-    exists = (month >= 1) & (month <= 12) & (dates.astype("datetime64[M]") == months)
-    exists &= (hour <= 24) & (minute < 60) & (second <= 60)
-    _refuse(~exists & ~pieces.gap, Code.NOT_A_TIME, "is no day or time of the calendar")
-    return np.where(pieces.gap, np.nan, dates.astype(np.int64) * _DAY + hour * 3600 + minute * 60 + second)
-
-
-def _refuse(bad: Bools, code: Code, problem: str) -> None:
-    if bad.any():
-        raise CellError(code, int(bad.argmax()), problem)
+        with suppress(pa.ArrowInvalid):
+            cells[:10].cast(pa.timestamp("us"))  # A cast is slow to fail on a whole batch.
+            cells = cells.cast(pa.timestamp("us"))
+    if getattr(cells.type, "tz", None):
+        return Written(_seconds(pc.local_timestamp(cells)), _offsets(cells))
+    if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
+        return Written(_seconds(cells))
+    if (counts := as_counts(cells)) is not None:
+        return _from_counts(counts, find_unit())
+    dates = Dates(as_text(cells))
+    refuse(dates.stray, Code.NOT_A_TIME, "is not a date or time in a spelling that fedfraud reads")
+    order = find_order() if dates.unordered.any() else "dmy"
+    orders = [order] if order else dates.fitting_orders() or ["dmy"]
+    clock, *others = map(dates.clock, orders)
+    for other in others:
+        problem = "may be day-first or month-first, or year-first; give `date_order` or --date-order"
+        refuse(np.abs(other - clock) > 0, Code.AMBIGUOUS, f"{problem} as dmy, mdy or ymd")
+    refuse(np.isnan(clock) & ~dates.gap, Code.NOT_A_TIME, "is no day or time of the calendar")
+    return Written(clock, dates.offsets())

@@ -2,12 +2,21 @@
 
 import re
 import unicodedata
+from collections.abc import Set
 from dataclasses import dataclass
 from enum import StrEnum
 
 import mmh3
 
 CATEGORY_BITS = 20
+INSTANT_SUFFIX = " (instant)"
+
+GAPS = frozenset({"", "n/a", "#n/a", "na", "<na>", "nan", "nat", "null", "none", "\\n", "-", "?", "."})
+"""A missing value in a column of any kind, in lower case and without padding."""
+
+FLAGS = dict.fromkeys(("true", "t", "yes", "y"), "1") | dict.fromkeys(("false", "f", "no", "n"), "0")
+
+_WHOLE_NUMBER = re.compile(r"(-?)0*(\d+)(?:[.,]0+)?")
 
 
 class Kind(StrEnum):
@@ -15,7 +24,8 @@ class Kind(StrEnum):
 
     NUMBER = "number"  # float32; NaN is a gap
     CATEGORY = "category"  # uint32 hash buckets
-    TIME = "time"  # float64 seconds since 1970 on the clock as written; NaN is a gap
+    TIME = "time"  # float64 seconds since 1970 on the local clock, for hour and weekday; NaN is a gap
+    INSTANT = "instant"  # float64 seconds since 1970 in UTC, for order and windows; NaN is a gap
     EMPTY = "empty"  # no value to tell by, so it agrees with any kind
     LABEL = "label"  # int8: 1 fraud, -1 blank, and legitimate 0 or a further class
     IDENTITY = "identity"  # uint64 hashes that never leave the site; 0 is a gap
@@ -26,31 +36,36 @@ def column_key(name: str) -> str:
     return "_".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
-_WHOLE_NUMBER = re.compile(r"(-?)0*(\d+)(?:[.,]0+)?")
-_GAPS = frozenset({"n/a", "#n/a", "null", "nan", "\\n"})
+def instant_of(column: str) -> str:
+    """The name under which a column is read as `Kind.INSTANT`, beside its `Kind.TIME`."""
+    return column + INSTANT_SUFFIX
 
 
 def plain_text(value: str | None) -> str:
-    """One spelling for a value however it was saved: ` Visa` is `visa`, `0742.0` is `742`, a gap is ``."""
+    """One spelling for a value however it was saved: ` Visa` is `visa`, and `0742.0` is `742`."""
     text = " ".join(unicodedata.normalize("NFKC", value or "").casefold().split())
-    if whole := _WHOLE_NUMBER.fullmatch(text):
-        return whole[1] + whole[2]
-    return "" if text in _GAPS else text
+    return whole[1] + whole[2] if (whole := _WHOLE_NUMBER.fullmatch(text)) else text
 
 
-def category_bucket(value: str | None) -> int:
-    return mmh3.hash(plain_text(value), signed=False) % (1 << CATEGORY_BITS)
+def category_bucket(value: str | None, gaps: Set[str] = GAPS) -> int:
+    """Every spelling of a gap is one category."""
+    text = plain_text(value)
+    return mmh3.hash("" if text in gaps else text, signed=False) % (1 << CATEGORY_BITS)
 
 
 @dataclass(frozen=True)
 class Labelling:
-    """How a label column is read. Class 1 is always fraud."""
+    """How a label column is read. Class 1 is always fraud, and a label that is not named is refused."""
 
     positive: str | None = None
     names: tuple[str, ...] = ()
     """If given, the only labels there are, by class."""
     numbered: bool = False
     """Whether 2, 3, ... are further classes."""
+    negative: tuple[str, ...] = ()
+    """The legitimate labels. Without them, the one label that is not `positive`."""
+    unlabelled: tuple[str, ...] = ()
+    """Labels that count as blank."""
 
 
 BINARY = Labelling()

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from fedfraud_common.features.columns import Kind, column_key
+from fedfraud_common.features.columns import Kind, Labelling, column_key, plain_text
 from fedfraud_common.limits import MAX_COLUMNS
 from fedfraud_common.serialization import Record, require
 
@@ -13,7 +13,7 @@ Text = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, int | fl
 Name = Annotated[Text, AfterValidator(str.strip), Field(min_length=1, max_length=200)]
 Names = Annotated[
     tuple[Name, ...],
-    BeforeValidator(lambda names: names.split(",") if isinstance(names, str) else names),
+    BeforeValidator(lambda names: str(names).split(",") if isinstance(names, str | int | float) else names),
     Field(max_length=MAX_COLUMNS),
 ]
 
@@ -21,6 +21,8 @@ Names = Annotated[
 class Roles(Record):
     label: Name
     positive: Name | None = None
+    negative: Names = ()
+    unlabelled: Names = ()
     id: Name | None = None
     entity: Name | None = None
     time: Name | None = None
@@ -33,7 +35,13 @@ class Roles(Record):
         others = [name for name in (self.id, self.entity, self.time, self.amount) if name]
         clash = column_key(self.label) in map(column_key, [*others, *self.ignore])
         require(not clash, f"the label {self.label!r} has a second role")
+        labels = [plain_text(word) for word in (self.positive or "1", *self.negative, *self.unlabelled)]
+        require(len(set(labels)) == len(labels), "`positive`, `negative` and `unlabelled` share a label")
         return self
+
+    @property
+    def label_values(self) -> Labelling:
+        return Labelling(self.positive, negative=self.negative, unlabelled=self.unlabelled)
 
     @property
     def named_columns(self) -> tuple[str, ...]:

@@ -5,20 +5,18 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from fedfraud_client.data import numbers, times
+from fedfraud_client.data import json_values, numbers
 from fedfraud_client.data.batches import CellError
 from fedfraud_common import attribution
 from fedfraud_common.arrays import Array
 from fedfraud_common.errors import FedfraudError
-from fedfraud_common.features.columns import Kind, category_bucket, column_key
+from fedfraud_common.features.columns import Kind, column_key
 from fedfraud_common.model import Model
 
 JsonRecord = dict[str, Any]
 
 _PLAIN_NUMBERS = {float, int}
-_LONGEST_TEXT = 1000
 _key = lru_cache(maxsize=4096)(column_key)
 
 
@@ -67,7 +65,9 @@ class RecordScorer:
         try:
             return [record[name] for name in self._names]
         except KeyError:
-            loose = {_key(name): value for name, value in record.items() if len(name) <= _LONGEST_TEXT}
+            loose = {
+                _key(name): value for name, value in record.items() if len(name) <= json_values.LONGEST_TEXT
+            }
         for name in self._names:
             if _key(name) not in loose:
                 raise BadRecordError(place, name, "is missing; send null for a gap")
@@ -80,39 +80,25 @@ class RecordScorer:
         )
         columns: dict[str, Array] = dict(zip(self._names, matrix.T, strict=False))
         for index, name in enumerate(self._names[count:], count):
-            texts = [_text(place, name, row[index]) for place, row in enumerate(rows)]
-            if self._kinds[name] is Kind.CATEGORY:
-                columns[name] = np.array([category_bucket(text) for text in texts], np.uint32)
-            else:
-                columns[name] = _times(name, texts)
+            columns[name] = np.array(
+                [self._value(place, name, row[index]) for place, row in enumerate(rows)],
+                np.uint32 if self._kinds[name] is Kind.CATEGORY else np.float64,
+            )
         return columns
 
     def _plain_numbers(self, place: int, cells: list[Any]) -> list[Any]:
-        if set(map(type, cells)) <= _PLAIN_NUMBERS and max(map(abs, cells), default=0) <= numbers.LARGEST:
+        plain = set(map(type, cells)) <= _PLAIN_NUMBERS and not self.model.contract.gaps
+        if plain and max(map(abs, cells), default=0) <= numbers.LARGEST:
             return cells
-        return [_number(place, name, cell) for name, cell in zip(self._names, cells, strict=False)]
+        return [self._value(place, name, cell) for name, cell in zip(self._names, cells, strict=False)]
 
-
-def _text(place: int, name: str, cell: object) -> str | None:
-    if isinstance(cell, list | dict) or (isinstance(cell, str) and len(cell) > _LONGEST_TEXT):
-        raise BadRecordError(
-            place, name, f"must be a number, null, or text of at most {_LONGEST_TEXT} characters"
-        )
-    return None if cell is None else str(cell)
-
-
-def _number(place: int, name: str, cell: Any) -> float:
-    if cell is None or (type(cell) in _PLAIN_NUMBERS and abs(cell) <= numbers.LARGEST):
-        return np.nan if cell is None else float(cell)
-    text = pa.array([_text(place, name, cell)])
-    try:
-        return float(numbers.parse_numbers(text, lambda: numbers.evident_mark(text))[0])
-    except CellError as error:
-        raise BadRecordError(place, name, "is not a finite number") from error
-
-
-def _times(name: str, texts: list[str | None]) -> Array:
-    try:
-        return times.parse_times(pa.array(texts, pa.string()), lambda: None)
-    except CellError as error:
-        raise BadRecordError(error.place, name, "is not a time such as 2026-03-14T09:30:00") from error
+    def _value(self, place: int, name: str, cell: object) -> float:
+        contract, kind = self.model.contract, self._kinds[name]
+        try:
+            if kind is Kind.CATEGORY:
+                return json_values.bucket_of(cell, name, contract)
+            if kind is Kind.TIME:
+                return json_values.moment_of(cell, contract).clock
+            return json_values.number_of(cell, contract)
+        except CellError as error:
+            raise BadRecordError(place, name, str(error)) from error

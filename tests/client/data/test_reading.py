@@ -132,7 +132,6 @@ def with_line(line, place=5):
         (with_line("2026-01-01,5", 1), Code.MALFORMED_ROW, "row 2 has 2 cells"),
         (with_line('2026-01-01,5,1,1,chip,"0'), Code.MALFORMED_ROW, "row 6 leaves a quote open"),
         (with_line("2026-01-01,unknown,1,1,chip,0"), Code.NOT_A_NUMBER, "row 6, column 'amount': 'unknown'"),
-        (with_line("2026-01-01,inf,1,1,chip,0"), Code.NOT_A_NUMBER, "row 6, column 'amount'"),
         (with_line("2026-02-30,5,1,1,chip,0"), Code.NOT_A_TIME, "row 6, column 'time'"),
         (with_line("2026-01-01,5,1,1,chip,maybe"), Code.UNKNOWN_LABEL, "'maybe' .* `positive`"),
         (

@@ -13,6 +13,7 @@ from fedfraud_common.attribution import usefulness
 from fedfraud_common.job import AnyJob
 from fedfraud_common.metrics.curves import FINE_CELLS, Curve
 from fedfraud_common.metrics.drift import Profile, Shares
+from fedfraud_common.metrics.skill import no_alerts_warning
 from fedfraud_common.model import Model, TrainedJob
 from fedfraud_common.predictors import AnyPredictor
 from fedfraud_common.predictors.base import RowPredictor
@@ -21,11 +22,15 @@ from fedfraud_common.protocol.questions import MEASURE_NOISE, CountScores, KeepP
 from fedfraud_common.secagg.roster import Roster
 from fedfraud_server.preparation.prepare import prepare
 from fedfraud_server.runtime.checkpoint import CheckpointFile
+from fedfraud_server.runtime.headline import Measured, headed_by
 from fedfraud_server.runtime.outcome import Outcome, Summary
 from fedfraud_server.runtime.progress import Progress
 from fedfraud_server.runtime.run import OwnStrategy, Run
 from fedfraud_server.secagg.federation import Federation
 from fedfraud_server.strategies import ALGORITHMS
+
+_FRAUDS_A_CARD = 3
+"""Assumed, since summed counts do not show cards, and one card's frauds are caught or missed together."""
 
 
 @dataclass(frozen=True)
@@ -93,10 +98,12 @@ def _train(federation: Federation, task: Task) -> Outcome:
     curve = Curve.of_counts(counts)
     useful_columns = _useful_columns(run, trained.predictor)
     metrics = curve.metrics(alerts)
+    if silent := no_alerts_warning(curve, metrics, f"{run.judging_rows} rows", job.alert_rate):
+        progress.warn(silent)
     summary = Summary(
         job=task.job_id,
         model=job.model,
-        validation=metrics if totals.validates else None,
+        validation=None,
         training=None if totals.validates else metrics,
         calibrated=totals.validates,
         threshold=model.threshold,
@@ -112,6 +119,9 @@ def _train(federation: Federation, task: Task) -> Outcome:
         budgets=curve.budgets(),
         precision_by_recall=curve.precision_by_recall(),
     )
+    if totals.validates:
+        measured = Measured(curve, metrics, _FRAUDS_A_CARD if job.entity else 1)
+        summary = headed_by(summary, "validation", measured, progress)
     return Outcome(model, summary)
 
 

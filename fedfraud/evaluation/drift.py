@@ -33,7 +33,7 @@ _TAIL = 0.05
 _LEAST_CHANGE = 0.004
 _GAPS_OF_A_COLD_START = 0.05
 """Each card's first payment in the training data has no history, and later exports have few such rows."""
-_TAIL_ODDS, _GAP_ODDS, _ALERT_ODDS = 4, 3, 2
+_TAIL_ODDS, _GAP_ODDS, _ALERT_ODDS = 2.5, 3, 2
 
 
 class Change(Record):

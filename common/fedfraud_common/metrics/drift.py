@@ -42,9 +42,11 @@ class Shares(Record):
         counts = counts.clip(0)
         before, rows = counts.cumsum()[:-1], max(counts.sum(), MIN_ROWS)
         starts, last = [1] if first_apart else [], counts[0] if first_apart else 0
-        for quantile in _QUANTILES:
-            cut = int(np.abs(before - rows * quantile).argmin())
-            if min(before[cut] - last, rows - before[cut]) >= MIN_ROWS:
+        apart = last
+        possible = np.flatnonzero(np.minimum(before - apart, rows - before) >= MIN_ROWS)
+        for quantile in _QUANTILES if len(possible) else ():
+            cut = int(possible[np.abs(before[possible] - apart - (rows - apart) * quantile).argmin()])
+            if before[cut] - last >= MIN_ROWS:
                 starts, last = [*starts, cut + 1], before[cut]
         runs = np.add.reduceat(counts, [0, *starts])
         return cls(

@@ -108,7 +108,7 @@ def test_rows_of_the_training_period_are_pointed_out_and_can_be_left_out(folder)
 
 def test_segments_equal_a_group_by(folder):
     table = payments(6000, 4).assign(
-        age=np.arange(6000) % 100, shop=np.arange(6000).astype(str).astype(object) + "x"
+        age=np.arange(6000) % 100, shop=[f"shop no. {n} in town" for n in range(6000)]
     )
     table.loc[:499, "channel"] = None
     table["fraud"] = table.fraud.mask(table.index % 10 == 3)

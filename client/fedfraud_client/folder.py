@@ -31,6 +31,7 @@ from fedfraud_common.secagg.secret import Secret
 SETTINGS, KEY, REQUEST, PINNED = "site.toml", "site.key", "request.pem", "pinned.toml"
 AUDIT_LOG, LOG, JOBS, LAST_DECISION = "audit.jsonl", "site.log", "jobs", "last-decision"
 
+_FORMAT_LINE = re.compile(r"^[ \t\"']*format[ \t\"']*=[ \t]*1\b", re.MULTILINE)
 _OWN_FILES = (
     *(SETTINGS, KEY, REQUEST, AUDIT_LOG, f"{LOG}*", enrolment.KIT, "roster*.toml"),
     *(pattern for folder in (JOBS, results.MODELS, "benefits") for pattern in (folder, f"{folder}/*")),
@@ -95,7 +96,7 @@ class SiteFolder:
         settings = (self.path / SETTINGS).resolve()
         if os.access(settings, os.W_OK):  # Else it is managed elsewhere, and version 1 goes on being read.
             line = f"format = {FORMAT_VERSION}"
-            text, found = re.subn(r"(?m)^\W*format\W*=\s*1\b", line, settings.read_text("utf-8-sig"), count=1)
+            text, found = re.subn(_FORMAT_LINE, line, settings.read_text("utf-8-sig"), count=1)
             files.write(settings, text if found else f"{line}\n{text}", private=True)
 
     def policy(self) -> SiteSettings:
@@ -187,13 +188,21 @@ class SiteFolder:
 
 
 def _make_identity(path: Path, name: str) -> None:
-    if (path / REQUEST).exists() and not (path / KEY).exists():
-        raise FedfraudError(f"{path} holds a {REQUEST} but no {KEY}; restore the key, or choose a new folder")
+    if (path / REQUEST).exists() and not _is_request_of(path / KEY, path / REQUEST):
+        raise FedfraudError(f"{path / REQUEST} is not a request for a {KEY} beside it; choose a new folder")
     files.make_folder(path.parent)
     files.make_folder(path, private=True)
     key = identity.kept_key(path / KEY)
     request = x509.CertificateSigningRequestBuilder().subject_name(identity.subject(name))
     files.write(path / REQUEST, request.sign(key, hashes.SHA256()).public_bytes(identity.PEM), private=True)
+
+
+def _is_request_of(key: Path, request: Path) -> bool:
+    try:
+        requested = identity.public_text(x509.load_pem_x509_csr(request.read_bytes()))
+    except ValueError:
+        return False
+    return key.exists() and requested == identity.public_text(identity.load_key(key))
 
 
 def _make_private(path: Path) -> None:

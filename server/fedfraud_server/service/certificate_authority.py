@@ -16,7 +16,7 @@ from fedfraud_common.secagg import identity
 AUTHORITY_DAYS = 20 * 365
 CERTIFICATE_DAYS = 2 * 365
 _CLOCK_SLACK = timedelta(hours=1)
-_NAME = "fedfraud authority"
+AUTHORITY_NAME = "fedfraud authority"
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Authority:
     @classmethod
     def create(cls, key: identity.PrivateKey | None = None) -> Self:
         key = key or identity.new_key()
-        draft = _draft(_NAME, key.public_key(), AUTHORITY_DAYS)
+        draft = _draft(AUTHORITY_NAME, key.public_key(), AUTHORITY_DAYS)
         draft = draft.add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         return cls(key, draft.sign(key, hashes.SHA256()))
 
@@ -55,7 +55,7 @@ def _draft(name: str, key: CertificatePublicKeyTypes, days: int) -> x509.Certifi
     now = datetime.now(UTC)
     end = now + timedelta(days=days)
     return x509.CertificateBuilder(
-        issuer_name=identity.subject(_NAME),
+        issuer_name=identity.subject(AUTHORITY_NAME),
         subject_name=identity.subject(name),
         public_key=key,
         serial_number=x509.random_serial_number(),

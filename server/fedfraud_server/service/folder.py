@@ -15,7 +15,7 @@ from fedfraud_common.protocol.transport import Address, Kit, split_address
 from fedfraud_common.secagg import identity
 from fedfraud_common.secagg.roster import SITE_NAME, Roster
 from fedfraud_common.serialization import Record
-from fedfraud_server.service.certificate_authority import Authority
+from fedfraud_server.service.certificate_authority import AUTHORITY_NAME, Authority
 
 SETTINGS = "server.toml"
 AUTHORITY_KEY, AUTHORITY = "authority.key", "authority.pem"
@@ -56,6 +56,7 @@ class CoordinatorFolder:
             listen=listen or (address if host in _LOOPBACK else f"[::]:{port}"),
             names=tuple(names),
         )
+        _refuse_foreign_files(path)
         files.make_folder(path.parent)
         files.make_folder(path, private=True)
         if not (path / AUTHORITY).exists():
@@ -163,6 +164,18 @@ def _certify_coordinator(path: Path, authority: Authority, settings: Coordinator
     )
     files.write(path / CERTIFICATE, certificate.public_bytes(identity.PEM))
     settings.save_toml(path / SETTINGS)
+
+
+def _refuse_foreign_files(path: Path) -> None:
+    """Another service's files may have the same names. Ours come only after the authority's."""
+    for name in (KEY, CERTIFICATE, AUTHORITY):
+        if (path / name).exists() and not (path / AUTHORITY_KEY).exists():
+            raise FedfraudError(f"{path} holds a {name} but no {AUTHORITY_KEY}; choose a new folder")
+    for name in (AUTHORITY, CERTIFICATE):
+        if (path / name).exists() and _load_certificate(path / name).issuer != identity.subject(
+            AUTHORITY_NAME
+        ):
+            raise FedfraudError(f"{path / name} is not a certificate of fedfraud's; choose a new folder")
 
 
 def _load_authority(path: Path) -> Authority:

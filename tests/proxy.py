@@ -13,7 +13,7 @@ class Proxy(socketserver.ThreadingTCPServer):
     def __init__(self, target, idle_seconds=None):
         super().__init__(("127.0.0.1", 0), _Tunnel)
         self.target, self.idle_seconds = target, idle_seconds
-        self.tunnels, self.idle_drops = [], 0
+        self.tunnels, self.headings, self.idle_drops = [], [], 0
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -32,6 +32,7 @@ class _Tunnel(socketserver.BaseRequestHandler):
         heading = b""
         while not heading.endswith(b"\r\n\r\n") and (byte := self.request.recv(1)):
             heading += byte
+        self.server.headings.append(heading.decode())
         if not heading.startswith(f"CONNECT {self.server.target} ".encode()):
             return
         with (

@@ -1,8 +1,11 @@
 """Who gets in over real TLS, what a site is told when it cannot, and what a misbehaving one can do."""
 
+import base64
+import logging
 import queue
 import socket
 import threading
+import time
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from unittest import mock
@@ -14,6 +17,7 @@ from flwr.app import Context, Message, RecordDict
 from fedfraud import submission
 from fedfraud.cluster import Cluster, free_port
 from fedfraud_client.gate import Gate
+from fedfraud_client.settings import SiteSettings
 from fedfraud_client.transport import diagnostics
 from fedfraud_client.transport.app import client_app
 from fedfraud_client.transport.connection import Connection
@@ -22,10 +26,12 @@ from fedfraud_common.errors import FedfraudError
 from fedfraud_common.heartbeat import Heartbeat
 from fedfraud_common.job import make_job
 from fedfraud_common.protocol import flower, transport
+from fedfraud_common.protocol.messages import PROTOCOL_VERSION
 from fedfraud_common.secagg import identity
 from fedfraud_server.service.certificate_authority import Authority
 from fedfraud_server.service.coordinator import Coordinator
 from fedfraud_server.service.status import status_of
+from proxy import Proxy
 from support import eventually, payments
 
 JOIN = f"/{transport.SERVICE}/{transport.JOIN}"
@@ -81,7 +87,9 @@ def first_message(cluster, key=None, certificate=None):
     with grpc.secure_channel(cluster.folder.settings.address, credentials) as channel:
         try:
             return next(
-                channel.stream_stream(JOIN)(iter(()), metadata=[(transport.VERSION_HEADER, "1")], timeout=20)
+                channel.stream_stream(JOIN)(
+                    iter(()), metadata=[(transport.VERSION_HEADER, str(PROTOCOL_VERSION))], timeout=20
+                )
             )
         except grpc.RpcError as error:
             return error.code()
@@ -183,12 +191,43 @@ def test_another_protocol_version_is_refused_naming_both(cluster, monkeypatch):
         Connection(cluster.sites["a"]).run()
 
 
-def test_a_newer_process_replaces_the_older(cluster):
+def test_a_newer_process_replaces_the_older_which_stands_by_and_does_not_end(cluster, caplog):
+    def connections():
+        return caplog.text.count("Connected to")
+
+    caplog.set_level(logging.INFO)
     with connected(cluster.sites["a"]) as older:
-        eventually(lambda: present(cluster))
+        eventually(connections)
         with connected(cluster.sites["a"]) as newer:
-            assert "a newer process has connected as a" in eventually(lambda: older)[0]
-            assert (present(cluster), newer) == (["a"], [])
+            eventually(lambda: "this one stands by" in caplog.text)
+            time.sleep(1)  # The older dials a few more times.
+            assert (present(cluster), connections()) == (["a"], 2)
+        eventually(lambda: connections() == 3)
+        assert older == newer == []
+
+
+def test_the_proxy_is_used_whatever_its_password_and_no_proxy_say(cluster, monkeypatch):
+    for name in ("no_proxy", "no_grpc_proxy"):
+        monkeypatch.setenv(name, "127.0.0.1,localhost")
+    site, port = cluster.sites["a"], cluster.folder.settings.address.split(":")[1]
+    with Proxy(cluster.folder.settings.address) as proxy:
+        url = proxy.url.replace("//127.0.0.1", "//me:p%40ss%23w%2Ford@localhost")
+        assert steps(site, proxy=url)[-1] == "the clocks agree"
+        login = base64.b64encode(b"me:p@ss#w/ord").decode()
+        assert [f"Basic {login}\r\n" in heading for heading in proxy.headings] == [True, True]
+        proxy.target = f"localhost:{port}"  # A name that the coordinator's certificate lacks.
+        route = Route(**vars(Route.of(site)) | {"proxy": url, "address": proxy.target})
+        with route.channel() as channel, pytest.raises(grpc.RpcError, match=r"(?i)name|verif"):
+            channel.unary_unary(f"/{transport.SERVICE}/{transport.KNOCK}")(b"", metadata=route.headers)
+
+
+@pytest.mark.parametrize(
+    "proxy", ["me:se#cret@host:3128", "me:se/cret@host", "me:se?cret@host", "host:70000"]
+)
+def test_a_proxy_that_cannot_be_read_is_refused_without_quoting_its_password(proxy):
+    with pytest.raises(FedfraudError, match="# is %23") as caught:
+        SiteSettings.from_settings({"name": "a", "data": "a", "columns": [], "proxy": f"http://{proxy}"}, "")
+    assert "cret" not in str(caught.value)
 
 
 def test_renewal_keeps_the_identity_and_revoking_ends_an_open_connection(cluster):

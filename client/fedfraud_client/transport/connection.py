@@ -33,6 +33,7 @@ class Connection:
         self._stopping = threading.Event()
         self._stream: grpc.Call | None = None
         self._connected = False
+        self._standing_by = False
         self._last_warning = ("", 0.0)
 
     def run(self) -> None:
@@ -46,7 +47,7 @@ class Connection:
                 route.check_certificate()
                 if self._converse(route):
                     pause = _FIRST_PAUSE
-                elif not self._stopping.is_set():
+                elif not (self._stopping.is_set() or self._standing_by):
                     self._explain(route)
                 self._stopping.wait(pause * random.uniform(0.5, 1))
                 pause = min(2 * pause, _LONGEST_PAUSE)
@@ -60,6 +61,7 @@ class Connection:
     def _converse(self, route: Route) -> bool:
         """Until the stream ends. Say whether the coordinator ever let this site in."""
         replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        replaced = False
         with route.channel() as channel:
             try:
                 join = channel.stream_stream(f"/{transport.SERVICE}/{transport.JOIN}")
@@ -68,16 +70,21 @@ class Connection:
                 for request in stream:
                     if request == transport.WELCOME:
                         self._site.log.info("Connected to %s", route.address)
-                        self._connected, self._last_warning = True, ("", 0.0)
+                        self._connected, self._standing_by, self._last_warning = True, False, ("", 0.0)
                     else:
                         replies.put(flower.to_wire(self._app(flower.from_wire(request), self._context)))
             except grpc.RpcError as error:
                 raise_if_final(error)
+                replaced = error.code() is grpc.StatusCode.ALREADY_EXISTS
             except (FedfraudError, ValueError) as error:
                 self._site.log.error("The coordinator sent something that is no request: %s", error)
             finally:
                 replies.put(None)
                 was_connected, self._connected = self._connected, False
+        if replaced and not self._standing_by:
+            # If it ended instead, its supervisor would start a newer one, and the two would take turns.
+            self._site.log.warning("A newer process has connected as this site; this one stands by")
+        self._standing_by = replaced
         if was_connected:
             self._site.log.info("Disconnected")
         return was_connected
@@ -99,7 +106,10 @@ class Connection:
         with Heartbeat(self._site.path) as heartbeat:
             while not self._stopping.wait(_WATCH_SECONDS):
                 with suppress(OSError):
-                    heartbeat.beat() if self._connected else heartbeat.stop()
+                    if self._connected or self._standing_by:
+                        heartbeat.beat()
+                    else:
+                        heartbeat.stop()
                 if (
                     (decision := self._site.last_decision()) != announced
                     and self._gate.is_idle

@@ -10,7 +10,7 @@ import ssl
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote_to_bytes, urlsplit
 
 import grpc
 from cryptography import x509
@@ -23,11 +23,7 @@ from fedfraud_common.secagg import identity
 
 _TIMEOUT = 10
 _MOST_CLOCK_SKEW = 300
-_FINAL = (
-    grpc.StatusCode.PERMISSION_DENIED,
-    grpc.StatusCode.FAILED_PRECONDITION,
-    grpc.StatusCode.ALREADY_EXISTS,
-)
+_FINAL = (grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.FAILED_PRECONDITION)
 _NOT_YET_VALID, _EXPIRED, _WRONG_NAMES = 9, 10, (62, 64)  # OpenSSL's verification codes.
 
 
@@ -60,13 +56,33 @@ class Route:
         credentials = grpc.ssl_channel_credentials(
             self.kit.authority.encode(), identity.key_to_pem(self.site.key), self.kit.certificate.encode()
         )
-        options = (
+        options: list[tuple[str, int | str]] = [
             *transport.CHANNEL_OPTIONS,
-            ("grpc.http_proxy", self.proxy) if self.proxy else ("grpc.enable_http_proxy", 0),
+            ("grpc.enable_http_proxy", 0),
             ("grpc.use_local_subchannel_pool", 1),  # Or a new channel would inherit the last one's back-off.
             ("grpc.enable_retries", 0),
+        ]
+        if self.proxy:
+            # gRPC's own `http_proxy` obeys no_proxy, and dials directly if it cannot read the address.
+            options += [("grpc.http_connect_server", self.address), ("grpc.default_authority", self.address)]
+            options += [("grpc.http_connect_headers", ":".join(header)) for header in self._login.items()]
+        host, port = self._first_hop
+        return grpc.secure_channel(
+            f"dns:///[{host}]:{port}" if ":" in host else f"dns:///{host}:{port}", credentials, options
         )
-        return grpc.secure_channel(self.address, credentials, options)
+
+    @property
+    def _first_hop(self) -> tuple[str, int]:
+        proxy = urlsplit(self.proxy or "")
+        return (proxy.hostname, proxy.port or 80) if proxy.hostname else transport.split_address(self.address)
+
+    @property
+    def _login(self) -> dict[str, str]:
+        """The proxy's header, if its address names a user."""
+        if not (proxy := urlsplit(self.proxy or "")).username:
+            return {}
+        login = base64.b64encode(unquote_to_bytes(f"{proxy.username}:{proxy.password or ''}")).decode()
+        return {"Proxy-Authorization": f"Basic {login}"}
 
     def steps(self) -> Iterator[str]:
         """Each step that works, in words. The first that fails raises an error that says why."""
@@ -93,16 +109,11 @@ class Route:
         return f"this site's certificate is valid until {end:%F}"
 
     def _connect(self) -> socket.socket:
-        host, port = transport.split_address(self.address)
-        proxy = urlsplit(self.proxy or "")
-        first = (proxy.hostname, proxy.port or 80) if proxy.hostname else (host, port)
+        first = self._first_hop
         connection = http.client.HTTPConnection(*first, timeout=_TIMEOUT)
-        if proxy.hostname:
-            login = base64.b64encode(unquote(f"{proxy.username}:{proxy.password}").encode()).decode()
-            connection.set_tunnel(
-                host, port, {"Proxy-Authorization": f"Basic {login}"} if proxy.username else {}
-            )
-        who = f"{'the proxy ' if proxy.hostname else ''}{first[0]}"
+        if self.proxy:
+            connection.set_tunnel(*transport.split_address(self.address), self._login)
+        who = f"the proxy {first[0]}" if self.proxy else first[0]
         try:
             connection.connect()
         except socket.gaierror as error:

@@ -124,16 +124,18 @@ class GrpcGrid(QueueGrid):
         return int(time.time()).to_bytes(8)
 
     def _register(self, stream: _Stream) -> None:
-        """A site's newer process replaces its older, which is then told to stay away."""
+        """A site's newer process replaces its older, which gets in again only when no other is there."""
         with self._lock:
-            if (stream.name, stream.instance) in self._replaced:
+            older = self._streams.get(node := flower.node_id(stream.name))
+            if (
+                older
+                and older.instance != stream.instance
+                and (stream.name, stream.instance) in self._replaced
+            ):
                 stream.context.abort(
                     grpc.StatusCode.ALREADY_EXISTS, f"a newer process has connected as {stream.name}"
                 )
-            older, self._streams[flower.node_id(stream.name)] = (
-                self._streams.get(flower.node_id(stream.name)),
-                stream,
-            )
+            self._streams[node] = stream
             if older and older.instance != stream.instance:
                 self._replaced.append((older.name, older.instance))
         if older:

@@ -40,7 +40,10 @@ services:
   coordinator:
     <<: *coordinator-image
     command: [server, run, /state/coordinator]
-    healthcheck: { test: [CMD, fedfraud, server, health, /state/coordinator], interval: 5s, start_period: 90s }
+    healthcheck:
+      test: [CMD, fedfraud, server, health, /state/coordinator, --process]
+      interval: 5s
+      start_period: 90s
     restart: unless-stopped
     volumes: ["coordinator:/state"]
     depends_on:

@@ -31,7 +31,7 @@ ENTRYPOINT ["fedfraud"]
 
 FROM runtime AS coordinator
 EXPOSE 9443
-HEALTHCHECK --interval=15s --start-period=60s CMD ["fedfraud", "server", "health", "/state/coordinator"]
+HEALTHCHECK --interval=15s --start-period=60s CMD ["fedfraud", "server", "health", "/state/coordinator", "--process"]
 CMD ["server", "run", "/state/coordinator"]
 
 FROM runtime AS site

@@ -6,11 +6,14 @@ from typing import Annotated
 
 import typer
 
+from fedfraud import overwriting
 from fedfraud.cli import options
 from fedfraud.cli.options import AsJson, Assignments, LogFormat
 from fedfraud_common.errors import FedfraudError
 
 app = options.new_group("Coordinate a federation.")
+
+_STALLED = 3
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The coordinator's folder.")]
 JobId = Annotated[str, typer.Argument(metavar="JOB", help="A job's id.")]
@@ -46,11 +49,13 @@ def approve(
     from fedfraud_common.secagg import identity
     from fedfraud_server.service.folder import CoordinatorFolder
 
+    overwriting.check(out, overwriting.KIT, request)
     hub = CoordinatorFolder(folder)
     certificate = hub.approve(request, out)
     key = identity.fingerprint(identity.public_text(certificate))
     print(f"Approved {identity.common_name(certificate)}, with key {key}. Send it {out}.")
     print(f"Tell it the authority's fingerprint over another channel: {hub.fingerprint()}")
+    print(f"The roster's fingerprint is now {hub.roster().fingerprint}.")
 
 
 @app.command()
@@ -68,6 +73,7 @@ def renew(
             "give a member and --out, or neither; --name is for the coordinator's own certificate"
         )
     if site and out:
+        overwriting.check(out, overwriting.KIT)
         certificate = CoordinatorFolder(folder).renew(site, out)
         print(f"Valid until {certificate.not_valid_after_utc:%F}. Send {out} to {site}, to join with.")
     else:
@@ -80,8 +86,10 @@ def revoke(folder: Folder, site: Annotated[str, typer.Argument(help="A member's 
     """End a site's membership, and its connection."""
     from fedfraud_server.service.folder import CoordinatorFolder
 
-    CoordinatorFolder(folder).revoke(site)
+    (hub := CoordinatorFolder(folder)).revoke(site)
     print(f"Revoked {site}. The other sites must run `fedfraud client trust` before the next job.")
+    if roster := hub.current_roster():
+        print(f"The roster's fingerprint is now {roster.fingerprint}.")
 
 
 @app.command()
@@ -157,14 +165,14 @@ def cancel(folder: Folder, job: JobId) -> None:
 
 @app.command()
 def jobs(folder: Folder, as_json: AsJson = False) -> None:
-    """List all jobs, oldest first."""
+    """List all jobs, oldest first, with their label, model and average precision."""
     from fedfraud.cli.tables import show_jobs
     from fedfraud_server.service.folder import CoordinatorFolder
     from fedfraud_server.service.job_queue import JobQueue
     from fedfraud_server.service.status import JobStatus
 
     with JobQueue(CoordinatorFolder(folder).path) as queue:
-        found = [JobStatus.of(queued) for queued in queue.history()]
+        found = [JobStatus.of(queued, queue.results(queued.id)) for queued in queue.history()]
     if as_json:
         print(json.dumps([job.model_dump() for job in found], indent=2))
     else:
@@ -186,8 +194,26 @@ def status(folder: Folder, as_json: AsJson = False) -> None:
 
 
 @app.command()
-def health(folder: Folder) -> None:
-    """Succeed if the coordinator is running."""
-    from fedfraud.cli.service import report_health
+def health(
+    folder: Folder,
+    process: Annotated[
+        bool, typer.Option("--process", help="Ask only whether it runs, as a supervisor should.")
+    ] = False,
+) -> None:
+    """Exit with 0 if all is well, 1 if the coordinator is not running, and 3 if the federation is stalled."""
+    from fedfraud_common.heartbeat import Heartbeat
 
-    report_health(folder, "the coordinator is not running")
+    if not Heartbeat(folder).is_fresh():
+        raise FedfraudError("the coordinator is not running")
+    if process:
+        print("healthy")
+        return
+    from fedfraud.cli.display import printable
+    from fedfraud_server.service.folder import CoordinatorFolder
+    from fedfraud_server.service.status import status_of
+
+    found = status_of(CoordinatorFolder(folder))
+    if found.stalled:
+        print(printable(f"stalled: the coordinator is running, but {found.stalled}"))
+        raise typer.Exit(_STALLED)
+    print(f"healthy, but not connected: {', '.join(found.away)}" if found.away else "healthy")

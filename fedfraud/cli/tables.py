@@ -6,6 +6,7 @@ from fedfraud.cli.display import printable, show_table
 from fedfraud_client.data.pii_screening import Verdict
 from fedfraud_client.settings import SiteSettings
 from fedfraud_common.features.columns import Kind
+from fedfraud_common.metrics.curves import shown
 from fedfraud_server.service.status import JobStatus, Status
 
 _TREATMENT = {
@@ -30,13 +31,26 @@ def show_columns(verdicts: Iterable[Verdict], policy: SiteSettings) -> None:
 
 
 def show_jobs(jobs: Iterable[JobStatus]) -> None:
-    rows = ([job.id, job.model, job.state, job.submitted, job.problem.partition("\n")[0]] for job in jobs)
-    show_table(["Job", "Model", "State", "Submitted", "Problem"], rows)
+    rows = (
+        [
+            *(job.id, job.model, job.state, job.label, str(job.sites or "")),
+            "" if job.average_precision is None else shown(job.average_precision),
+            *(job.submitted, job.problem.partition("\n")[0]),
+        ]
+        for job in jobs
+    )
+    show_table(["Job", "Model", "State", "Label", "Sites", "Average precision", "Submitted", "Problem"], rows)
 
 
 def show_status(status: Status) -> None:
     print(f"The coordinator at {status.address} is {'running' if status.running else 'not running'}.")
-    print(f"Its certificate expires on {status.certificate_expires}.\n")
+    if status.stalled:
+        print(printable(f"The federation is stalled: {status.stalled}."))
+    print(f"Its certificate expires on {status.certificate_expires}.")
+    print(f"The authority's fingerprint is {status.authority}.")
+    print(
+        f"The roster's fingerprint is {status.roster}.\n" if status.roster else "No site is approved yet.\n"
+    )
     trust = {True: "yes", False: "not yet", None: "not asked yet"}
     rows = (
         [

@@ -7,6 +7,7 @@ import resource
 import shutil
 import signal
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -29,7 +30,7 @@ LONG = {"trees": 480, "patience": 0}
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
+def shared_cluster(tmp_path_factory):
     warm_up()
     with (
         Cluster(root := tmp_path_factory.mktemp("faults")) as cluster,
@@ -40,9 +41,34 @@ def cluster(tmp_path_factory):
             cluster.add_site(
                 name, path, benefit_report=False, **({"proxy": cluster.proxy.url} if name == "a" else {})
             )
-        cluster.start()
-        with JobQueue(cluster.folder.path) as cluster.queue:
-            yield cluster
+        yield cluster
+
+
+@pytest.fixture
+def cluster(shared_cluster):
+    """Four trusted members, all running, warm and idle, whatever the last test did or left undone."""
+    cluster, hub = shared_cluster, shared_cluster.folder
+    hub.approve(cluster.root / "d" / "request.pem", cluster.root / "d.kit")
+    for site in cluster.sites.values():
+        hub.roster().save_toml(site.path / "roster.toml")
+    parties = (COORDINATOR, *cluster.sites)
+    for name in parties:
+        if name not in cluster.processes or cluster.processes[name].poll() is not None:
+            start(cluster, name)
+    eventually(lambda: all("Warmed up" in cluster.output(name).read_text() for name in parties))
+    eventually(lambda: not status_of(hub).away)
+    cluster.queue = JobQueue(hub.path)
+    yield cluster
+    for queued in cluster.queue.history():
+        with suppress(FedfraudError):
+            cluster.queue.cancel(queued.id)
+    cluster.queue.close()
+
+
+def start(cluster, *names):
+    for name in names:
+        cluster.output(name).write_text("")
+    cluster.start(*names)
 
 
 def submit(cluster, **settings):
@@ -54,9 +80,11 @@ def finish(cluster, job_id):
     return outcome.model.predictor.pack(), outcome.model.threshold
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def undisturbed(cluster):
-    return finish(cluster, submit(cluster, **LONG))
+    if not hasattr(cluster, "undisturbed"):
+        cluster.undisturbed = finish(cluster, submit(cluster, **LONG))
+    return cluster.undisturbed
 
 
 def under_way(cluster, **settings):
@@ -94,7 +122,7 @@ def test_a_job_survives_kill_9_at_any_moment_and_gives_the_same_model(cluster, u
         job_id = submit(cluster, **JOBS[model])
         time.sleep(moments.uniform(0, 0.8) * seconds)
         kill(cluster, victim)
-        cluster.start(victim)
+        start(cluster, victim)
         assert finish(cluster, job_id) == expected
         eventually(lambda: all(site.connected for site in status_of(cluster.folder).sites))
 
@@ -121,8 +149,11 @@ def test_a_full_disk_at_a_site_is_a_clear_failure_that_can_be_resumed(cluster, u
     job_id, site = under_way(cluster), cluster.processes["c"].pid
     size = (cluster.root / "c" / "audit.jsonl").stat().st_size
     resource.prlimit(site, resource.RLIMIT_FSIZE, (size + 3000, resource.RLIM_INFINITY))
-    assert "c: cannot read or write its files; its disk may be full" in ends(cluster, job_id, JobState.FAILED)
-    resource.prlimit(site, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    try:
+        problem = ends(cluster, job_id, JobState.FAILED)
+    finally:
+        resource.prlimit(site, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    assert "c: cannot read or write its files; its disk may be full" in problem
     assert has_whole_checkpoint(cluster, job_id) and list(cluster.sites["c"].audit.verified())
     assert finish(cluster, job_id) == undisturbed
 
@@ -134,7 +165,7 @@ def test_a_full_disk_at_the_coordinator_stops_it_with_its_checkpoint_whole(clust
     assert coordinator.wait(60) == 1
     assert "error: cannot keep the job queue" in cluster.output(COORDINATOR).read_text()
     assert has_whole_checkpoint(cluster, job_id)
-    cluster.start(COORDINATOR)
+    start(cluster, COORDINATOR)
     assert finish(cluster, job_id) == undisturbed
 
 
@@ -145,9 +176,11 @@ def test_a_cancelled_job_resumes_only_on_the_same_data(cluster, undisturbed):
     assert cluster.queue.get(job_id).state is JobState.CANCELLED and has_whole_checkpoint(cluster, job_id)
     original = path.read_text()
     path.write_text(original + original.splitlines()[1] + "\n")
-    with pytest.raises(FedfraudError, match="d: has other data than when this job began"):
-        finish(cluster, job_id)
-    path.write_text(original)
+    try:
+        with pytest.raises(FedfraudError, match="d: has other data than when this job began"):
+            finish(cluster, job_id)
+    finally:
+        path.write_text(original)
     assert finish(cluster, job_id) == undisturbed
 
 
@@ -157,10 +190,6 @@ def test_when_every_site_dies_the_job_ends_at_its_deadline_with_a_checkpoint(clu
     assert "did not connect within 3 s" in ends(cluster, job_id, JobState.PAUSED)
     assert "paused" in run("server", "resume", cluster.folder.path, job_id, ok=False)
     assert has_whole_checkpoint(cluster, job_id)
-    cluster.start(*"abcd")
-    eventually(
-        lambda: all("Warmed up" in cluster.output(name).read_text().splitlines()[-1] for name in "abcd")
-    )
 
 
 def test_sigterm_a_backup_and_a_restore_lose_nothing(cluster, undisturbed):
@@ -174,7 +203,7 @@ def test_sigterm_a_backup_and_a_restore_lose_nothing(cluster, undisturbed):
         shutil.rmtree(cluster.root / name)
         shutil.unpack_archive(archive, cluster.root / name, filter="tar")
     cluster.queue = JobQueue(cluster.folder.path)
-    cluster.start(COORDINATOR, "b")
+    start(cluster, COORDINATOR, "b")
     assert finish(cluster, job_id) == undisturbed
     assert list(cluster.sites["b"].audit.verified())
 
@@ -194,9 +223,9 @@ def test_a_hundred_jobs_leave_memory_and_open_files_flat(cluster):
 
 def test_keepalives_hold_an_idle_stream_through_a_proxy_that_drops_silent_ones(cluster):
     finish(cluster, submit(cluster, trees=1))
-    tunnels = len(cluster.proxy.tunnels)
+    before = len(cluster.proxy.tunnels), cluster.proxy.idle_drops
     time.sleep(cluster.proxy.idle_seconds + 4)
-    assert (len(cluster.proxy.tunnels), cluster.proxy.idle_drops) == (tunnels, 0)
+    assert (len(cluster.proxy.tunnels), cluster.proxy.idle_drops) == before
 
 
 def test_when_a_member_leaves_the_job_starts_afresh_once_the_others_trust_that(cluster, undisturbed):

@@ -1,40 +1,42 @@
 """The running coordinator: it holds the sites' streams open and works through the queue."""
 
 import logging
+import math
 import sqlite3
 import time
+from collections.abc import Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
 
 from fedfraud_common.errors import Code, FedfraudError
 from fedfraud_common.heartbeat import Heartbeat
 from fedfraud_common.protocol import flower
 from fedfraud_common.secagg.roster import Roster
-from fedfraud_server.app import run_task
 from fedfraud_server.grids.base import InterruptedJobError
 from fedfraud_server.grids.grpc_grid import GrpcGrid
-from fedfraud_server.runtime.progress import Progress
 from fedfraud_server.secagg import preflight
 from fedfraud_server.secagg.federation import DeadlineError
-from fedfraud_server.secagg.replies import RefusedError, explain
 from fedfraud_server.service.folder import CoordinatorFolder
 from fedfraud_server.service.job_queue import JobQueue, JobState, QueuedJob
-from fedfraud_server.training import Task
+from fedfraud_server.service.job_runner import JobRunner, is_only
+from fedfraud_server.service.outbox import Outbox
 
 log = logging.getLogger("fedfraud.coordinator")
 
-CHECKPOINT_FILE = "checkpoint"
 _POLL_SECONDS = 0.02
 _WATCH_SECONDS = 0.25
 _GREETING_SECONDS = 3
+_SECONDS_BETWEEN_CATCH_UPS = 10
 
 
 class Coordinator:
     def __init__(self, folder: CoordinatorFolder) -> None:
         self._folder = folder
         self._grid = GrpcGrid(folder)
+        self._outbox = Outbox(folder.path)
+        self._catch_up_at = 0.0
         self._stopping = False
+        self._runner: JobRunner | None = None
         self._current: tuple[str, Roster] | None = None
         self._greeted: dict[str, tuple[int, Roster]] = {}
         self._roster: Roster | None = None
@@ -57,10 +59,10 @@ class Coordinator:
             try:
                 while not self._stopping:
                     with suppress(InterruptedJobError):
+                        self._greet(queue)
                         if queued := queue.next():
                             self._run(queue, queued)
                         else:
-                            self._greet(queue)
                             time.sleep(_POLL_SECONDS)
             finally:
                 self.stop()
@@ -84,6 +86,8 @@ class Coordinator:
                         cancelled = queue.get(current[0]).state is JobState.CANCELLED
                         if cancelled or not current[1].keys.items() <= members.items():
                             self._grid.interrupt()
+                        if runner := self._runner:
+                            queue.note_hindrance(current[0], runner.hindrance())
                     queue.note_presence(list(self._grid.connections()))
                     heartbeat.beat()
                 except (FedfraudError, OSError, sqlite3.Error) as error:
@@ -92,7 +96,7 @@ class Coordinator:
                 time.sleep(_WATCH_SECONDS)
 
     def _greet(self, queue: JobQueue) -> None:
-        """Show the roster to each site that has not seen it, so that it can be trusted before a job."""
+        """Show the roster to each site that has not seen it, and hand it what it has missed."""
         if (roster := self._roster) is None:
             return
         wanted = {name: (serial, roster) for name, serial in self._grid.connections().items()}
@@ -101,6 +105,16 @@ class Coordinator:
         if fresh:
             for node, introduction in preflight.greet(self._grid, fresh, roster, _GREETING_SECONDS).items():
                 queue.note_trust(fresh[node], roster, introduction.trusts)
+        if fresh or time.monotonic() >= self._catch_up_at:
+            self._catch_up(queue, roster, wanted)
+
+    def _catch_up(self, queue: JobQueue, roster: Roster, connected: Collection[str]) -> None:
+        self._catch_up_at = math.inf
+        try:
+            if self._outbox.catch_up(self._grid, roster, connected, queue.is_done):
+                self._catch_up_at = time.monotonic() + _SECONDS_BETWEEN_CATCH_UPS
+        except (FedfraudError, OSError) as error:
+            log.error("Cannot hand over what sites have missed: %r", error)
 
     def _run(self, queue: JobQueue, queued: QueuedJob) -> None:
         log.info("Job %s starts", queued.id)
@@ -120,7 +134,7 @@ class Coordinator:
             log.info("Job %s is done", queued.id)
             queue.mark(queued.id, JobState.DONE)
         finally:
-            self._current = None
+            self._current = self._runner = None
 
     def _check(self, queue: JobQueue, queued: QueuedJob, roster: Roster) -> None:
         nodes = {name: flower.node_id(name) for name in roster.names}
@@ -128,18 +142,14 @@ class Coordinator:
             raise FedfraudError("\n".join(problems))
 
     def _train(self, queue: JobQueue, queued: QueuedJob, roster: Roster) -> None:
-        results, progress = queue.results(queued.id), Progress(partial(queue.report, queued.id))
-        run_task(
-            self._grid, Task(queued.id, queued.job, roster, progress, checkpoint=results / CHECKPOINT_FILE)
-        ).save(results)
-        (results / CHECKPOINT_FILE).unlink(missing_ok=True)
-        for name in roster.names:
+        self._runner = runner = JobRunner(self._grid, queue, self._outbox, queued, roster)
+        runner.run()
+        self._catch_up_at = 0
+        for name in runner.taking_part.names:
             queue.note_trust(name, roster, True)
 
 
 def _can_wait(error: Exception) -> bool:
     """Whether the job needs only someone else to act, and then `server resume`."""
-    untrusted = isinstance(error, RefusedError) and set(error.problems.values()) == {
-        explain(Code.ROSTER_CHANGED)
-    }
-    return untrusted or isinstance(error, DeadlineError)
+    awaited = (Code.ROSTER_CHANGED, Code.NOT_APPROVED, Code.TOO_MANY_ABSENT)
+    return is_only(error, *awaited) or isinstance(error, DeadlineError)

@@ -143,6 +143,14 @@ class JobQueue:
         """For the coordinator. A job that was cancelled meanwhile stays so."""
         self._move(job_id, UNDER_WAY, state, problem)
 
+    def note_hindrance(self, job_id: str, hindrance: str) -> None:
+        """What a running job is waiting for. Written only when it changes."""
+        if self.get(job_id).problem != hindrance:
+            self._move(job_id, [JobState.RUNNING], JobState.RUNNING, hindrance)
+
+    def is_done(self, job_id: str) -> bool:
+        return any(queued.state is JobState.DONE for queued in self._select("id = ?", job_id))
+
     def cancel(self, job_id: str) -> None:
         if not self._move(job_id, (*UNDER_WAY, JobState.PAUSED), JobState.CANCELLED):
             raise FedfraudError(f"job {job_id} is {self.get(job_id).state} already")

@@ -32,6 +32,9 @@ class RedisServer:
         except ConnectionError:
             return False
 
+    def signal(self, number):
+        self._process.send_signal(number)
+
     def kill(self):
         self._process.kill()
         self._process.wait()

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from fedfraud.cli import options
-from fedfraud.cli.options import LogFormat, ModelArgument
+from fedfraud.cli.options import DateOrder, Decimal, Declare, Encoding, LogFormat, ModelArgument, Query
 from fedfraud_common.errors import FedfraudError
 
 app = options.new_group()
@@ -22,6 +22,26 @@ def serve(
     model: ModelArgument,
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")] = 8080,
     host: Annotated[str, typer.Option(help="Anything but loopback needs a token and TLS.")] = "127.0.0.1",
+    past: Annotated[
+        str | None, typer.Option(envvar="FEDFRAUD_PAST", help="Earlier payments, to fill the cards' history.")
+    ] = None,
+    no_past: Annotated[bool, typer.Option("--no-past", help="Start even if no history is stored.")] = False,
+    signals: Annotated[
+        Path | None, typer.Option(envvar="FEDFRAUD_SIGNALS", help="The signal table. A new one is picked up.")
+    ] = None,
+    state: Annotated[
+        str | None,
+        typer.Option(
+            envvar="FEDFRAUD_STATE",
+            help="A folder or redis://HOST:PORT for the history.  [default: MODEL.state]",
+        ),
+    ] = None,
+    state_key_file: Annotated[
+        Path | None, typer.Option(help="Holds the key that cards are hashed with; or set FEDFRAUD_STATE_KEY.")
+    ] = None,
+    decision_log: Annotated[
+        Path | None, typer.Option(help="Append each decision's id, time, score, alert and model.")
+    ] = None,
     token_file: Annotated[
         Path | None, typer.Option(help="Holds the bearer token; or set FEDFRAUD_TOKEN.")
     ] = None,
@@ -34,16 +54,24 @@ def serve(
     behind_tls_proxy: Annotated[
         bool, typer.Option("--behind-tls-proxy", help="Other machines reach it only through a TLS proxy.")
     ] = False,
+    query: Query = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    date_order: DateOrder = None,
+    declare: Declare = None,
     log_format: LogFormat = options.LogStyle.TEXT,
 ) -> None:
-    """Score records over HTTP: POST /score."""
+    """Score records over HTTP: POST /score. The options that read a file are for --past."""
     from fedfraud.cli import service
     from fedfraud.scoring.serving import server
+    from fedfraud.scoring.serving.enrichment import Sources
 
     service.start_log(log_format)
     service.exit_on_stop_signal()
     where = server.Listening(host, port, tls_certificate, tls_key, behind_tls_proxy)
-    server.serve(model, where, _secret(token_file, "FEDFRAUD_TOKEN"))
+    reading = options.reading(query, encoding, decimal, date_order, declare)
+    sources = Sources(past, no_past, reading, signals, state, _secret(state_key_file, "FEDFRAUD_STATE_KEY"))
+    server.serve(model, where, _secret(token_file, "FEDFRAUD_TOKEN"), sources, decision_log)
 
 
 @app.command()
@@ -51,6 +79,9 @@ def switch(
     model: Annotated[Path, typer.Argument(help="The model file that `serve` was started with.")],
     new: Annotated[Path | None, typer.Argument(help="The model to serve from now on.")] = None,
     back: Annotated[bool, typer.Option("--back", help="Serve the previous model again.")] = False,
+    shadow: Annotated[
+        bool, typer.Option("--shadow", help="Only compare it on live traffic. With --back, stop that.")
+    ] = False,
     force: Annotated[bool, typer.Option("--force", help="Even if it needs other fields.")] = False,
 ) -> None:
     """Switch a running service to another model, or back, without dropping a request."""
@@ -58,5 +89,13 @@ def switch(
 
     if back == (new is not None):
         raise FedfraudError("give a new model or --back")
-    version = switching.switch(model, new, force=force) if new else switching.switch_back(model)
-    print(f"Ordered model {version}; GET /health shows when it is being served.")
+    if new is None:
+        version = switching.switch_back(model, shadow=shadow)
+    else:
+        version = switching.switch(model, new, force=force, shadow=shadow)
+    if not shadow:
+        print(f"Ordered model {version}; GET /health shows when it is being served.")
+    elif new:
+        print(f"Ordered model {version} into the shadow; GET /metrics compares it with the served one.")
+    else:
+        print(f"Ordered model {version} out of the shadow.")

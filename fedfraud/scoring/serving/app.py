@@ -15,6 +15,7 @@ from fedfraud.scoring.serving import openapi
 from fedfraud.scoring.serving.access import Access
 from fedfraud.scoring.serving.asgi import (
     SMALL_BODY_BYTES,
+    TRY_AGAIN,
     BodyBudget,
     Headers,
     RejectedError,
@@ -22,14 +23,18 @@ from fedfraud.scoring.serving.asgi import (
     json_reply,
 )
 from fedfraud.scoring.serving.batching import Batcher, Scored
+from fedfraud.scoring.serving.enrichment import signal_columns
+from fedfraud.scoring.serving.fields import BadRecordError, JsonRecord
 from fedfraud.scoring.serving.live_model import LiveModel
 from fedfraud.scoring.serving.metrics import Metrics
-from fedfraud.scoring.serving.records import BadRecordError, JsonRecord
+from fedfraud.scoring.serving.stores import StoreError
+from fedfraud_common.features.signals import as_date
 from fedfraud_common.limits import MAX_REASONS, MAX_RECORDS
 
 log = logging.getLogger("fedfraud.service")
 
 _RECORDS_WITHOUT_A_THREAD = 8
+_SECONDS_BETWEEN_COMPLAINTS = 10
 
 
 class App:
@@ -38,11 +43,12 @@ class App:
     def __init__(self, live: LiveModel, access: Access) -> None:
         self._live = live
         self._access = access
-        self._metrics = Metrics()
+        self._metrics = Metrics(live)
         self._budget = BodyBudget()
         self._batcher = Batcher(self._decide)
         # Large requests take turns on one thread, so that they do not hold up single payments.
         self._bulk = ThreadPoolExecutor(1, thread_name_prefix="fedfraud-bulk")
+        self._quiet_until = 0.0
         self._pages = {"/health": self._health, "/metrics": self._counts, "/openapi.json": self._description}
 
     async def __call__(self, scope: HTTPScope, receive: ASGIReceiveCallable, send: ASGISendCallable) -> None:
@@ -54,6 +60,11 @@ class App:
         except BadRecordError as error:
             field = {"field": error.field} if error.field else {}
             reply = json_reply({"error": str(error), "record": error.record} | field, 422)
+        except StoreError as error:
+            if started > self._quiet_until:
+                log.error("Answering 503: %s", error)
+                self._quiet_until = started + _SECONDS_BETWEEN_COMPLAINTS
+            reply = json_reply({"error": "the cards' history is unavailable; try again"}, 503, TRY_AGAIN)
         except Exception as error:  # Its text might quote a record.
             log.error("Scoring failed with %s", type(error).__name__)
             reply = json_reply({"error": "scoring failed"}, 500)
@@ -82,22 +93,48 @@ class App:
         return await asyncio.wrap_future(self._bulk.submit(lambda: _results(self._decide(*_parse(body)))))
 
     def _decide(self, records: Sequence[object], reasons: int = 0) -> Scored:
-        loaded = self._live.current
-        results = loaded.scorer.score(records, reasons)
-        self._metrics.scored(results)
+        live, loaded = self._live, self._live.current
+        if not records:
+            return Scored(loaded.version, [])
+        scorer = loaded.scorer
+        parsed = scorer.read(records)
+        history = live.enrichment.record(scorer, parsed)
+        verdicts = scorer.judge(parsed, history | signal_columns(scorer, parsed, live.enrichment.signals))
+        results = scorer.results(parsed, verdicts, reasons)
+        self._metrics.scored(loaded, parsed, verdicts)
+        if live.decisions:
+            live.decisions.write(
+                scorer.ids(results), verdicts.scores.tolist(), scorer.model.threshold, loaded.version
+            )
+        if (shadow := live.shadow) and shadow.against == loaded.version:
+            shadow.offer(parsed.records, history, results)
         return Scored(loaded.version, results)
 
     def _health(self) -> Reply:
-        failing = {"failing": list(self._live.troubles)} if self._live.troubles else {}
-        return json_reply({"status": "ok", "model": self._live.current.version} | failing)
+        live = self._live
+        health: JsonRecord = {"status": "ok", "model": live.current.version}
+        if shadow := live.shadow:
+            health["shadow"] = shadow.version
+        if feed := live.enrichment.signals:
+            health["signals"] = {
+                "made": feed.table.made,
+                "last_day": as_date(feed.table.last_day),
+                "age_seconds": round(feed.age_seconds),
+            }
+        if live.troubles:
+            health["failing"] = list(live.troubles)
+        try:
+            live.enrichment.check(live.current.scorer)
+        except StoreError:
+            return json_reply(health | {"status": "unavailable"}, 503, TRY_AGAIN)
+        return json_reply(health)
 
     def _counts(self) -> Reply:
-        text = self._metrics.text(self._live.current.version)
-        return Reply(text, content_type=CONTENT_TYPE_LATEST.encode())
+        return Reply(self._metrics.text(), content_type=CONTENT_TYPE_LATEST.encode())
 
     def _description(self) -> Reply:
         loaded = self._live.current
-        return json_reply(openapi.describe(loaded.scorer.model, loaded.version, bool(self._access.token)))
+        return json_reply(openapi.describe(loaded.scorer, loaded.version, bool(self._access.token)))
 
 
 def _require_method(method: str, *allowed: str) -> None:

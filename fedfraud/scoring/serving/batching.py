@@ -7,7 +7,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from fedfraud.scoring.serving.records import BadRecordError, JsonRecord
+from fedfraud.scoring.serving.fields import BadRecordError, JsonRecord
 
 _MOST_REQUESTS = 64
 

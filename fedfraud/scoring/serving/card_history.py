@@ -33,11 +33,12 @@ _HEADER = 0
 """The key of what the store says of itself. It is written once the store is warm, and read every time."""
 _CARDS_AT_ONCE = 128
 _CLOCK_PAYMENTS = 101
+_ROLES = 3
 
 
 class CardHistory:
     def __init__(self, store: Store, recipe: Recipe, secret: str) -> None:
-        self.recipe = recipe
+        self._recipe = recipe
         self._store = store
         self._timelines = Timelines(len(recipe.signals))
         key = hashlib.sha256(secret.encode()).digest()
@@ -45,7 +46,7 @@ class CardHistory:
         self._about = {
             "format": FORMAT_VERSION,
             "key": hmac.new(key, b"fingerprint", "sha256").hexdigest()[:16],
-            "columns": [column_key(str(name)) for name in (recipe.entity, recipe.amount, *recipe.signals)],
+            "columns": _columns(recipe),
         }
         self._header = json.dumps(self._about).encode()
         self._latest: deque[float] = deque(maxlen=_CLOCK_PAYMENTS)
@@ -69,11 +70,20 @@ class CardHistory:
         if about["key"] != self._about["key"]:
             raise FedfraudError(f"the history in {name} has another key; give it with --state-key-file")
         if about["columns"] != self._about["columns"]:
-            raise FedfraudError(
-                f"the history in {name} is of {', '.join(about['columns'])}, and this model reads other "
-                "columns; give it a --state of its own, and --past"
-            )
+            raise self._other_columns(about["columns"])
         return True
+
+    def require(self, recipe: Recipe) -> None:
+        """Refuse a recipe whose history columns are not among those that `record` gives."""
+        kept, needed = _columns(self._recipe), _columns(recipe)
+        if needed[:_ROLES] != kept[:_ROLES] or not set(needed[_ROLES:]) <= set(kept[_ROLES:]):
+            raise self._other_columns(kept)
+
+    def _other_columns(self, kept: list[str]) -> FedfraudError:
+        return FedfraudError(
+            f"the history in {self._store.name} is of {', '.join(kept)}, and this model reads other columns; "
+            "serve it with a --state of its own, and --past"
+        )
 
     def warm(self, past: Payments | None) -> None:
         """Add an export's payments to those stored, and declare the store fit to score on."""
@@ -131,7 +141,7 @@ class CardHistory:
         stored = self._timelines.array(b"".join(timelines.values()))
         owners = np.repeat(list(starts), [len(timeline) // array.itemsize for timeline in timelines.values()])
         everything = Payments(owners, stored["second"], stored["amount"], stored["keys"].T)
-        return self.recipe.history_of(everything, np.array(rows, np.int64))
+        return self._recipe.history_of(everything, np.array(rows, np.int64))
 
     def _add(self, cards: list[int], arrivals: dict[int, list[bytes]]) -> dict[int, bytes]:
         timelines = {}
@@ -188,6 +198,11 @@ class CardHistory:
         entries["second"], entries["amount"], entries["tag"] = payments.instants, payments.amounts, keyed[1]
         entries["keys"] = np.where(plain[2:], keyed[2:] % (2**32 - 1) + 1, 0).T
         return keyed[0], entries
+
+
+def _columns(recipe: Recipe) -> list[str]:
+    """Those of the `_ROLES`, and then the signal keys."""
+    return [column_key(str(name)) for name in (recipe.entity, recipe.time, recipe.amount, *recipe.signals)]
 
 
 def _storable(payments: Payments) -> Array:

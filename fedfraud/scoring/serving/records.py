@@ -1,104 +1,121 @@
 """Scoring JSON records. Values are read by the rules for files, and go through the same encoder."""
 
 from collections.abc import Sequence
-from functools import lru_cache
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from fedfraud_client.data import json_values, numbers
+from fedfraud.scoring.serving.fields import ABSENT, JsonRecord, optional_cell, read_column, required_cells
+from fedfraud.scoring.serving.payment_reader import PaymentReader
+from fedfraud_client.data import json_values
 from fedfraud_client.data.batches import CellError
+from fedfraud_client.data.numbers import LARGEST
 from fedfraud_common import attribution
-from fedfraud_common.arrays import Array
+from fedfraud_common.arrays import Array, Columns, Doubles, Floats
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.columns import Kind, column_key
+from fedfraud_common.features.history import Payments
 from fedfraud_common.model import Model
 
-JsonRecord = dict[str, Any]
-
 _PLAIN_NUMBERS = {float, int}
-_key = lru_cache(maxsize=4096)(column_key)
 
 
-class BadRecordError(Exception):
-    """Its text names the field and never quotes the value."""
+class Parsed(NamedTuple):
+    """Records in which no fault was found."""
 
-    def __init__(self, record: int, field: str | None, problem: str) -> None:
-        super().__init__(f"records[{record}]" + (f", field {field!r}" if field else "") + f" {problem}")
-        self.record = record
-        self.field = field
+    records: Sequence[JsonRecord]
+    columns: dict[str, Array]
+    payments: Payments | None
+    """If the model has a recipe."""
+
+
+class Verdicts(NamedTuple):
+    values: Floats
+    """A row for each feature."""
+    scores: Doubles
 
 
 class RecordScorer:
+    """`read` finds any fault. `judge` then scores, with whatever columns were derived in between."""
+
     def __init__(self, model: Model) -> None:
         if model.job.needs_graph:
             raise FedfraudError(f"{model.job.model} needs a whole graph; use `fedfraud score --edges`")
         self.model = model
-        self._kinds = model.encoder.kinds
-        self._names = sorted(self._kinds, key=lambda name: self._kinds[name] is not Kind.NUMBER)
-        self._numbers = sum(kind is Kind.NUMBER for kind in self._kinds.values())
+        self._kinds = kinds = model.given_kinds
+        self._numbers = [name for name in kinds if kinds[name] is Kind.NUMBER]
+        self._others = [name for name in kinds if kinds[name] is not Kind.NUMBER]
+        self._names = self._numbers + self._others
+        self.payment_reader = PaymentReader(model.recipe, model.contract) if model.recipe else None
+        self.fields = (self.payment_reader.fields if self.payment_reader else {}) | kinds
+        """What every record must hold."""
+        self.id = model.job.id or (None if "id" in map(column_key, self.fields) else "id")
+        """The field that names a record. It may be left out."""
 
     def score(self, records: Sequence[object], reasons: int = 0) -> list[JsonRecord]:
-        if not records:
-            return []
-        model, rows = self.model, [self._cells(place, record) for place, record in enumerate(records)]
-        values = np.array(model.encoder.values(self._columns(rows)))
-        scores = model.probabilities(model.predictor.margins(model.encoder, values)).tolist()
-        results: list[JsonRecord] = [
-            {"score": score, "alert": int(score >= model.threshold)} for score in scores
-        ]
+        """Results with gaps for whatever the model derives, which is all of it for one without a recipe."""
+        parsed, derived = self.read(records), self.model.recipe.columns if self.model.recipe else {}
+        gaps = dict.fromkeys(derived, np.full(len(records), np.nan, np.float32))
+        return self.results(parsed, self.judge(parsed, gaps), reasons)
+
+    def read(self, records: Sequence[object]) -> Parsed:
+        contract, count = self.model.contract, len(self._numbers)
+        rows = [required_cells(place, record, self._names) for place, record in enumerate(records)]
+        cells = list(zip(*rows, strict=True))
+        matrix = np.array(list(map(self._read_numbers, self._numbers, cells)), np.float32)
+        columns: dict[str, Array] = dict(zip(self._numbers, matrix, strict=True))
+        for name, column in zip(self._others, cells[count:], strict=True):
+            if self._kinds[name] is Kind.CATEGORY:
+                buckets = read_column(name, column, json_values.bucket_of, name, contract)
+                columns[name] = np.array(buckets, np.uint32)
+            else:
+                moments = read_column(name, column, json_values.moment_of, contract)
+                columns[name] = np.array([moment.clock for moment in moments])
+        objects = cast(Sequence[JsonRecord], records)
+        payments = self.payment_reader.read(objects, self.id) if self.payment_reader else None
+        return Parsed(objects, columns, payments)
+
+    def _read_numbers(self, name: str, cells: Sequence[Any]) -> Sequence[float]:
+        contract = self.model.contract
+        for cell in cells:
+            if type(cell) not in _PLAIN_NUMBERS or not -LARGEST <= cell <= LARGEST or contract.gaps:
+                return read_column(name, cells, json_values.number_of, contract)
+        return cells
+
+    def judge(self, parsed: Parsed, derived: Columns) -> Verdicts:
+        model = self.model
+        values = np.array(model.encoder.values({**derived, **parsed.columns}))
+        return Verdicts(values, model.probabilities(model.predictor.margins(model.encoder, values)))
+
+    def results(self, parsed: Parsed, verdicts: Verdicts, reasons: int) -> list[JsonRecord]:
+        results = []
+        for record, score in zip(parsed.records, verdicts.scores.tolist(), strict=True):
+            id = optional_cell(record, self.id, ABSENT) if self.id else ABSENT
+            result: JsonRecord = {"score": score, "alert": int(score >= self.model.threshold)}
+            results.append(result if id is ABSENT else {"id": id} | result)
         if reasons:
-            strongest = attribution.strongest(
-                attribution.column_effects(model.encoder, model.predictor, values), reasons
-            )
-            for result, row, places in zip(results, rows, strongest.T, strict=True):
-                columns = [model.encoder.sources[place] for place in places if place >= 0]
-                result["reasons"] = [
-                    {"column": name, "value": row[self._names.index(name)]} for name in columns
+            effects = attribution.column_effects(self.model.encoder, self.model.predictor, verdicts.values)
+            for row, places in enumerate(attribution.strongest(effects, reasons).T):
+                results[row]["reasons"] = [
+                    self._reason(parsed.records[row], verdicts.values[:, row], place)
+                    | {"effect": float(effects[place, row])}
+                    for place in places[places >= 0]
                 ]
         return results
 
-    def _cells(self, place: int, record: object) -> list[Any]:
-        """A field that is left out is a mistake. A gap is written as null."""
-        if not isinstance(record, dict):
-            raise BadRecordError(place, None, "is not an object")
-        try:
-            return [record[name] for name in self._names]
-        except KeyError:
-            loose = {
-                _key(name): value for name, value in record.items() if len(name) <= json_values.LONGEST_TEXT
-            }
-        for name in self._names:
-            if _key(name) not in loose:
-                raise BadRecordError(place, name, "is missing; send null for a gap")
-        return [loose[_key(name)] for name in self._names]
+    def ids(self, results: Sequence[JsonRecord]) -> list[str | None]:
+        """As text, the way that a file's are read."""
+        ids: list[str | None] = [None] * len(results)
+        for row, result in enumerate(results):
+            with suppress(CellError):
+                ids[row] = json_values.key_of(result.get("id"), self.model.contract)
+        return ids
 
-    def _columns(self, rows: list[list[Any]]) -> dict[str, Array]:
-        count = self._numbers
-        matrix = np.array(
-            [self._plain_numbers(place, row[:count]) for place, row in enumerate(rows)], np.float32
-        )
-        columns: dict[str, Array] = dict(zip(self._names, matrix.T, strict=False))
-        for index, name in enumerate(self._names[count:], count):
-            columns[name] = np.array(
-                [self._value(place, name, row[index]) for place, row in enumerate(rows)],
-                np.uint32 if self._kinds[name] is Kind.CATEGORY else np.float64,
-            )
-        return columns
-
-    def _plain_numbers(self, place: int, cells: list[Any]) -> list[Any]:
-        plain = set(map(type, cells)) <= _PLAIN_NUMBERS and not self.model.contract.gaps
-        if plain and max(map(abs, cells), default=0) <= numbers.LARGEST:
-            return cells
-        return [self._value(place, name, cell) for name, cell in zip(self._names, cells, strict=False)]
-
-    def _value(self, place: int, name: str, cell: object) -> float:
-        contract, kind = self.model.contract, self._kinds[name]
-        try:
-            if kind is Kind.CATEGORY:
-                return json_values.bucket_of(cell, name, contract)
-            if kind is Kind.TIME:
-                return json_values.moment_of(cell, contract).clock
-            return json_values.number_of(cell, contract)
-        except CellError as error:
-            raise BadRecordError(place, name, str(error)) from error
+    def _reason(self, record: JsonRecord, values: Floats, place: int) -> JsonRecord:
+        schema, recipe = self.model.encoder, self.model.recipe
+        name = schema.sources[place]
+        if recipe is None or name in self._kinds:
+            return {"column": name, "value": optional_cell(record, name)}
+        (value,) = values[schema.source_places == place]
+        return {"column": recipe.columns[name], "value": float(str(value))}

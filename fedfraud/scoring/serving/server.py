@@ -17,6 +17,7 @@ import uvicorn
 from fedfraud.scoring.serving.access import Access
 from fedfraud.scoring.serving.app import App
 from fedfraud.scoring.serving.connections import IDLE_SECONDS, TimedConnection
+from fedfraud.scoring.serving.enrichment import Sources
 from fedfraud.scoring.serving.live_model import LiveModel
 from fedfraud_common.errors import FedfraudError
 
@@ -40,16 +41,21 @@ class Listening:
         return f"{'https' if self.certificate else 'http'}://{self.host}:{self.port}"
 
 
-def serve(model: Path, where: Listening, token: str | None) -> None:
+def serve(
+    model: Path, where: Listening, token: str | None, sources: Sources, decision_log: Path | None
+) -> None:
     access = Access(where.host, token)
     with _bound_socket(where, access) as listener:
-        live = LiveModel(model)
+        live = LiveModel(model, sources, decision_log)
         server = uvicorn.Server(_config(App(live, access), where))
         log.info("Serving model %s on %s", live.current.version, where.url)
         gc.freeze()  # Or a full collection walks every imported module in the middle of a payment.
         sys.setswitchinterval(_THREAD_TURN_SECONDS)  # Or a payment waits 5 ms for any other thread.
-        with _repeating(live.follow, _FOLLOW_SECONDS):
-            server.run([listener])
+        try:
+            with _repeating(live.follow, _FOLLOW_SECONDS):
+                server.run([listener])
+        finally:
+            live.end_shadow()
 
 
 @contextmanager

@@ -1,16 +1,16 @@
-"""Ordering a running service to use another model, or to go back.
+"""Ordering a running service to use another model, to go back, or to try a challenger in its shadow.
 
 An order is a small file beside the served model, so only someone who may write there can give one, and
 it outlives a restart. Overwriting the model file itself orders nothing.
 """
 
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
+from fedfraud.scoring.model_name import file_hash
 from fedfraud.scoring.serving.records import RecordScorer
 from fedfraud_common import files
 from fedfraud_common.errors import FedfraudError
@@ -19,15 +19,13 @@ from fedfraud_common.model import Model
 from fedfraud_common.serialization import Record
 from fedfraud_common.storage import DamagedError
 
+Role = Literal["order", "shadow"]
+
 
 class Order(Record):
     format: Literal[1] = 1
     versions: tuple[Annotated[str, Field(pattern="^[0-9a-f]{16}$")], ...] = Field(min_length=1)
     """The last is to be served; going back drops it."""
-
-
-def version_of(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -38,8 +36,8 @@ class Loaded:
     @classmethod
     def of(cls, path: Path) -> Self:
         """A model that has scored a row, which also loads its kernels and libraries."""
-        version, scorer = version_of(path.read_bytes()), RecordScorer(Model.load(path))
-        (result,) = scorer.score([dict.fromkeys(scorer.model.encoder.kinds)], reasons=1)
+        version, scorer = file_hash(path.read_bytes()), RecordScorer(Model.load(path))
+        (result,) = scorer.score([dict.fromkeys(scorer.fields)], reasons=1)
         if not 0 <= result["score"] <= 1:
             raise FedfraudError(f"{path} gave a trial row the score {result['score']}")
         return cls(scorer, version)
@@ -51,55 +49,86 @@ class Versions:
     def __init__(self, served: Path) -> None:
         self.served = served
         self.folder = served.with_name(f"{served.name}.versions")
-        self._order = self.folder / "order.toml"
 
-    def ordered(self) -> tuple[str, ...]:
-        return Order.load_toml(self._order).versions if self._order.exists() else ()
+    def ordered(self, role: Role = "order") -> tuple[str, ...]:
+        path = self.folder / f"{role}.toml"
+        return Order.load_toml(path).versions if path.exists() else ()
 
-    def order(self, *versions: str) -> None:
-        Order(versions=versions).save_toml(self._order)
+    def order(self, versions: tuple[str, ...], role: Role = "order") -> None:
+        path = self.folder / f"{role}.toml"
+        if versions:
+            Order(versions=versions).save_toml(path)
+        else:
+            path.unlink(missing_ok=True)
 
-    def load(self, version: str) -> Loaded:
+    def checked_path(self, version: str) -> Path:
         path = self.folder / f"{version}.fedfraud"
-        if version_of(path.read_bytes()) != version:
+        if file_hash(path.read_bytes()) != version:
             raise DamagedError(f"{path} is damaged: its checksum does not match. Switch to the model again")
-        return Loaded.of(path)
+        return path
+
+    def load(self, ordered: tuple[str, ...]) -> Loaded:
+        """The last of the versions, or without any the served file itself."""
+        return Loaded.of(self.checked_path(ordered[-1]) if ordered else self.served)
 
     def keep(self, model: Path) -> str:
         content = model.read_bytes()
-        files.write(self.folder / f"{version_of(content)}.fedfraud", content)
-        return version_of(content)
+        files.write(self.folder / f"{file_hash(content)}.fedfraud", content)
+        return file_hash(content)
 
 
-def switch(served: Path, new: Path, *, force: bool = False) -> str:
-    """Order the service of `served` to use `new`, and return that version."""
+def switch(served: Path, new: Path, *, force: bool = False, shadow: bool = False) -> str:
+    """Order the service of `served` to use `new`, or to score it in the `shadow`. Return that version."""
     store, candidate = Versions(served), Loaded.of(new)
     earlier = store.ordered()
     if not (force or candidate.version in earlier[-1:]):
-        _require_same_fields(new, candidate, store.load(earlier[-1]) if earlier else Loaded.of(served))
-    earlier, version = earlier or (store.keep(served),), store.keep(new)
-    store.order(*earlier, *([] if version == earlier[-1] else [version]))
+        _require_no_more(new, candidate.scorer, store.load(earlier).scorer)
+    version = store.keep(new)
+    if shadow:
+        store.order((version,), "shadow")
+        return version
+    earlier = earlier or (store.keep(served),)
+    store.order(earlier if version == earlier[-1] else (*earlier, version))
+    if version in store.ordered("shadow"):
+        store.order((), "shadow")
     return version
 
 
-def switch_back(served: Path) -> str:
-    """Order the service of `served` to use its previous model, and return that version."""
+def switch_back(served: Path, *, shadow: bool = False) -> str:
+    """Order the previous model and return its version; or end the `shadow` and return the challenger's."""
     store = Versions(served)
+    if shadow:
+        if not (challengers := store.ordered("shadow")):
+            raise FedfraudError(f"{served} has no model in its shadow")
+        store.order((), "shadow")
+        return challengers[-1]
     if not (earlier := store.ordered()[:-1]):
         raise FedfraudError(f"{served} has no earlier model to go back to")
-    store.load(earlier[-1])
-    store.order(*earlier)
+    store.load(earlier)
+    store.order(earlier)
     return earlier[-1]
 
 
-def _require_same_fields(new: Path, candidate: Loaded, current: Loaded) -> None:
-    sent = {column_key(name): kind for name, kind in current.scorer.model.encoder.kinds.items()}
+def _require_no_more(new: Path, candidate: RecordScorer, current: RecordScorer) -> None:
+    sent = {column_key(name): kind for name, kind in current.fields.items()}
     if others := [
-        f"{name!r} ({kind})"
-        for name, kind in candidate.scorer.model.encoder.kinds.items()
+        repr(name) if column_key(name) not in sent else f"{name!r} as a {kind}"
+        for name, kind in candidate.fields.items()
         if sent.get(column_key(name)) != kind
     ]:
         raise FedfraudError(
             f"{new} needs fields that the served model does not: {', '.join(others)}. "
             "Once every caller sends them, add --force"
         )
+    if lacking := _derived(candidate) - _derived(current):
+        raise FedfraudError(
+            f"{new} needs {' and '.join(sorted(lacking))}, which the served model does not. "
+            "Once the service runs with --past or --signals for it, add --force"
+        )
+
+
+def _derived(scorer: RecordScorer) -> set[str]:
+    if (recipe := scorer.model.recipe) is None:
+        return set()
+    signals = {f"signals of {column_key(name)}" for name in recipe.signals}
+    return signals | {"card history"} if recipe.has_history else signals

@@ -1,7 +1,7 @@
 import asyncio
 
 from fedfraud.scoring.serving.batching import Batcher, Scored
-from fedfraud.scoring.serving.records import BadRecordError
+from fedfraud.scoring.serving.fields import BadRecordError
 
 
 def answers(requests):

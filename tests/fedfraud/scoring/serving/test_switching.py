@@ -7,7 +7,7 @@ from fedfraud import FedfraudError
 from fedfraud.scoring.serving.live_model import LiveModel
 from fedfraud.scoring.serving.records import RecordScorer
 from fedfraud.scoring.serving.switching import Versions, switch, switch_back
-from support import payments
+from support import eventually, payments
 
 
 @pytest.fixture(scope="module")
@@ -65,8 +65,8 @@ def test_a_damaged_stored_version_is_never_served(folder, damage):
         LiveModel(folder / "live")
 
     switch(folder / "live", folder / "fewer")
-    live.follow()
-    assert live.current.version == second and not live.troubles
+    eventually(lambda: live.follow() or live.current.version == second)
+    assert not live.troubles
     stored.with_stem(first).write_bytes(content)
     with pytest.raises(FedfraudError, match="damaged"):
         switch_back(folder / "live")
@@ -80,5 +80,4 @@ def test_no_failure_ends_the_following_of_orders(folder, monkeypatch, caplog):
         live.follow()
         live.follow()
     assert live.current.version == first and caplog.text.count("ZeroDivisionError") == 1
-    live.follow()
-    assert live.current.version == second
+    eventually(lambda: live.follow() or live.current.version == second)

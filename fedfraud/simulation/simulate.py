@@ -4,7 +4,7 @@ import copy
 import os
 import secrets
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -15,6 +15,7 @@ from fedfraud.reports import publish
 from fedfraud.scoring.detector import Detector
 from fedfraud.simulation import holdout, partitions
 from fedfraud.simulation.holdout import Trial
+from fedfraud.simulation.own_tables import BySite, OwnTables, is_by_site
 from fedfraud.simulation.sites import Share, train_in_process
 from fedfraud_client.data.files import Data
 from fedfraud_client.data.guessing import settle
@@ -28,7 +29,7 @@ from fedfraud_common.features.contract import Contract
 from fedfraud_common.features.graph import Graph
 from fedfraud_common.job import AnyJob, Job, make_job
 from fedfraud_common.limits import MAX_SITES
-from fedfraud_common.metrics.curves import Metrics
+from fedfraud_common.metrics.curves import Metrics, shown
 from fedfraud_server.preparation.column_agreement import agree_columns
 from fedfraud_server.runtime.headline import headed_by
 from fedfraud_server.runtime.outcome import Comparison, Outcome, Summary
@@ -46,17 +47,23 @@ class Simulation:
     model: Detector
     metrics: Summary
     """What metrics.json holds."""
-    test_scores: Doubles | None = field(default=None, repr=False)
+    test_scores: Doubles | None = None
     """Of each row of `test`; for a graph, of every node."""
+
+    def __repr__(self) -> str:
+        measured = ""
+        if headline := self.metrics.headline:
+            measured = f", {headline[0]} average precision {shown(headline[1].average_precision)}"
+        return f"<Simulation of {self.metrics.model} at {self.metrics.sites} sites{measured}>"
 
 
 def simulate(
-    data: Data,
+    data: Data | BySite,
     label: str | None = None,
     *,
     sites: int | None = None,
     partition: str = "iid",
-    edges: Data | None = None,
+    edges: Data | BySite | None = None,
     test: Data | None = None,
     compare: bool = False,
     job: str | os.PathLike[str] | None = None,
@@ -67,6 +74,7 @@ def simulate(
 ) -> Simulation:
     """Deal `data` out to sites and train them together, with real masks.
 
+    `data` may instead map each site's name to its own table, and `edges` then likewise.
     `settings` are job keys, such as `model` and `seed`, which override those in the file `job`; or
     `query`, `encoding` and the contract's keys, which say how to read `data` and `test`. `strategy`
     may be a Flower strategy, or a function that runs one on the Grid that it is handed.
@@ -92,7 +100,11 @@ def simulate(
     _check_request(the_job, sites, edges is not None, strategy)
     if out is not None:
         files.require_folder(Path(out))
-    progress, source = Progress(on_progress), SiteData(data, edges, reading)
+    progress, source = Progress(on_progress), _open(data, edges, reading, the_job)
+    if isinstance(source, OwnTables) and (sites is not None or partition != "iid"):
+        raise FedfraudError(
+            "each site has its own table, so `sites` and `partition` have nothing to deal out"
+        )
     everything = read_rows(source, the_job, progress)
     trial = None
     if test is not None:
@@ -101,7 +113,10 @@ def simulate(
     elif compare:
         everything, trial = holdout.held_out(everything, the_job)
 
-    shares = _deal(source.table, everything, partition, sites, the_job.seed)
+    if isinstance(source, OwnTables):
+        shares = source.shares(everything)
+    else:
+        shares = _deal(source.table, everything, partition, sites, the_job.seed)
     if everything.whole_graph:
         _report_dropped(everything.whole_graph, shares, progress)
     outcome = train_in_process(the_job, shares, progress, strategy)
@@ -117,6 +132,12 @@ def simulate(
     if out is not None:
         publish(Outcome(outcome.model, summary), Path(out))
     return Simulation(Detector(outcome.model), summary, scores)
+
+
+def _open(data: Data | BySite, edges: Data | BySite | None, reading: Reading, job: Job) -> SiteData:
+    if is_by_site(data):
+        return OwnTables(data, edges, reading, job.ignore)
+    return SiteData(cast(Data, data), cast(Data | None, edges), reading)
 
 
 def _registered(module: "Builder") -> str:

@@ -38,6 +38,9 @@ def evaluate(
     ] = None,
     out: Annotated[Path | None, typer.Option(help="A folder for evaluation.json and report.html.")] = None,
     top_cards: Annotated[int, typer.Option(min=1, help="How many cards a day the team can check.")] = 100,
+    past: options.PastFile = None,
+    no_past: options.NoPast = False,
+    signals: options.SignalsFile = None,
     edges: Edges = None,
     query: Query = None,
     encoding: Encoding = None,
@@ -57,6 +60,7 @@ def evaluate(
     if out and (out / METRICS_FILE).exists():
         raise FedfraudError(f"{out} holds a job's report, which this would replace; choose another --out")
     source = options.source(data, edges, query, encoding, decimal, date_order, declare)
+    source = source.after(options.past_of(past, no_past), signals)
     result = evaluate_rows(model, source, against, top_cards, by or (), since.date() if since else None)
     show_evaluation(result)
     options.show_warnings(source.table)
@@ -76,6 +80,9 @@ def calibrate(
     data: DataArgument,
     out: Annotated[Path, typer.Option(help="The model file to write.")],
     alert_rate: Annotated[float | None, typer.Option(help="The share of rows that may alert.")] = None,
+    past: options.PastFile = None,
+    no_past: options.NoPast = False,
+    signals: options.SignalsFile = None,
     edges: Edges = None,
     query: Query = None,
     encoding: Encoding = None,
@@ -88,12 +95,10 @@ def calibrate(
     from fedfraud.evaluation.calibrate import calibrate as refit
     from fedfraud_common.model import Model
 
-    output.refuse_to_overwrite(out, model, data, edges)
-    result = refit(
-        Model.load(model),
-        options.source(data, edges, query, encoding, decimal, date_order, declare),
-        alert_rate,
-    )
+    output.refuse_to_overwrite(out, model, data, edges, past, signals)
+    source = options.source(data, edges, query, encoding, decimal, date_order, declare)
+    result = refit(Model.load(model), source.after(options.past_of(past, no_past), signals), alert_rate)
+    options.show_warnings(source.table)
     result.model.save(out)
     if not result.calibrated:
         print("There are too few labels of one class to calibrate on, so only the threshold has changed.")

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 import typer.core
 
+from fedfraud_common.errors import FedfraudError
+
 if TYPE_CHECKING:
-    from fedfraud_client.data.source import Reading, SiteData
+    from fedfraud_client.data.source import Past, Reading, SiteData
     from fedfraud_client.data.table import Table
 
 typer.core.HAS_RICH = False  # Or typer 0.20 escapes the brackets in plain help too: "\[required]".
@@ -32,6 +34,9 @@ Declare = Annotated[
     list[str] | None,
     typer.Option(metavar="KEY=VALUE", help="Correct a guess: kinds.COLUMN, zone, time_unit or gaps."),
 ]
+PastFile = Annotated[str | None, typer.Option("--past", help="Earlier payments, for a model with history.")]
+NoPast = Annotated[bool, typer.Option("--no-past", help="The data holds all the payments there are.")]
+SignalsFile = Annotated[Path | None, typer.Option("--signals", help="The site's signals.fedfraud.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -86,6 +91,12 @@ def source(
     from fedfraud_client.data.source import SiteData
 
     return SiteData(data, edges, reading(query, encoding, decimal, order, declare))
+
+
+def past_of(file: PastFile, no_past: NoPast) -> "Past":
+    if file is not None and no_past:
+        raise FedfraudError("give --past or --no-past, and not both")
+    return False if no_past else file
 
 
 def show_warnings(table: "Table") -> None:

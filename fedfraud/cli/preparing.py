@@ -7,19 +7,24 @@ import typer
 
 from fedfraud.cli import options
 from fedfraud.cli.options import DataArgument, DateOrder, Decimal, Encoding, OutFile, Query
+from fedfraud_common.errors import FedfraudError
 
 app = options.new_group()
 
-Memory = Annotated[str, typer.Option(help="DuckDB spills to a temporary folder beyond this.")]
+Memory = Annotated[str, typer.Option(help="Work spills to a temporary folder beyond this.")]
 
 
 @app.command()
 def features(
     data: DataArgument,
-    entity: Annotated[str, typer.Option(help="The column of the card or account.")],
-    time: Annotated[str, typer.Option(help="The column of the payment's time.")],
-    amount: Annotated[str, typer.Option(help="The column of its amount.")],
     out: OutFile,
+    entity: Annotated[str | None, typer.Option(help="The column of the card or account.")] = None,
+    time: Annotated[str | None, typer.Option(help="The column of the payment's time.")] = None,
+    amount: Annotated[str | None, typer.Option(help="The column of its amount.")] = None,
+    model: Annotated[Path | None, typer.Option(help="Add the columns that this model derives.")] = None,
+    past: options.PastFile = None,
+    no_past: options.NoPast = False,
+    signals: options.SignalsFile = None,
     memory: Memory = "4GB",
     query: Query = None,
     encoding: Encoding = None,
@@ -30,11 +35,19 @@ def features(
     """Add each payment's card history, from earlier rows only."""
     from fedfraud import output
     from fedfraud.features import history
+    from fedfraud_common.model import Model
 
-    output.check_destination(out, data)
-    table = options.source(data, None, query, encoding, decimal, date_order, declare).table
-    print(f"Wrote {history.write_history(table, entity, time, amount, out, memory):,} rows: {out}")
-    options.show_warnings(table)
+    output.check_destination(out, data, past)
+    source = options.source(data, None, query, encoding, decimal, date_order, declare)
+    if model and not (entity or time or amount):
+        source = source.after(options.past_of(past, no_past), signals)
+        rows = history.write_derived(Model.load(model), source, out)
+    elif entity and time and amount and not (model or past or signals):
+        rows = history.write_history(source.table, entity, time, amount, out, memory)
+    else:
+        raise FedfraudError("give --entity, --time and --amount; or --model, with its --past and --signals")
+    print(f"Wrote {rows:,} rows: {out}")
+    options.show_warnings(source.table)
 
 
 @app.command()

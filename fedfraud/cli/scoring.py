@@ -26,6 +26,9 @@ def score(
     model: ModelArgument,
     data: DataArgument,
     out: OutFile,
+    past: options.PastFile = None,
+    no_past: options.NoPast = False,
+    signals: options.SignalsFile = None,
     edges: Edges = None,
     reasons: Annotated[int, typer.Option(help="Add this many columns that raised each score most.")] = 0,
     query: Query = None,
@@ -38,8 +41,9 @@ def score(
     from fedfraud import output
     from fedfraud.scoring import detector
 
-    output.check_destination(out, data, edges)
+    output.check_destination(out, data, edges, past)
     source = options.source(data, edges, query, encoding, decimal, date_order, declare)
+    source = source.after(options.past_of(past, no_past), signals)
     rows = output.write_table(detector.load(model).score_batches(source, reasons), out)
     print(f"Scored {rows:,} rows: {out}")
     options.show_warnings(source.table)

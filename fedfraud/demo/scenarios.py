@@ -12,6 +12,7 @@ from fedfraud.features.history import write_history
 from fedfraud.generators import call_records, cards
 from fedfraud_client.data.source import open_table
 from fedfraud_common.arrays import Array
+from fedfraud_common.features.history import FEATURES
 
 _MEMBERS = ("north", "harbour", "summit")
 
@@ -37,7 +38,14 @@ class Scenario:
 def write_payments(folder: Path, seed: int, bank: int | None) -> tuple[Files, Array]:
     """A bank's export with its card history, and each row's scheme."""
     payments, path = cards.card_payments(30_000, seed, bank), folder / "payments.csv"
-    write_history(open_table(payments.drop_columns("scheme")), "card_number", "time", "amount", path)
+    write_history(
+        open_table(payments.drop_columns("scheme")),
+        "card_number",
+        "time",
+        "amount",
+        path,
+        names=list(FEATURES)[:8],
+    )
     return Files(path), payments["scheme"].to_numpy()
 
 

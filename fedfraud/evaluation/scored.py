@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from fedfraud.scoring.derived import model_columns
 from fedfraud.scoring.detector import Detector
 from fedfraud_client.data.source import SiteData
 from fedfraud_common.arrays import Array, Bools, Doubles, Floats, Hashes, Ints
@@ -24,7 +25,7 @@ class Scored:
     def of(cls, model: Model, source: SiteData) -> Self:
         source = source.under(model.contract)
         graph = Detector(model).graph_of(source)
-        values = model.encoder.values(source.read(model.encoder.kinds) if model.encoder.kinds else {}, graph)
+        values = model.encoder.values(model_columns(model, source), graph)
         return cls(values, model.predictor.margins(model.encoder, values, graph))
 
     def take(self, rows: Bools) -> "Scored":

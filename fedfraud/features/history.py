@@ -1,56 +1,90 @@
-"""Card history: features of each payment that come from the same card's earlier payments only.
+"""`fedfraud features`: a table with the columns that history, or a model's recipe, derives from it."""
 
-A window ends before the payment's own second, so neither a later row nor one at the same moment counts.
-"""
-
+import tempfile
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from fedfraud import output
-from fedfraud_client.data import sql
-from fedfraud_client.data.table import Table
-from fedfraud_common.errors import FedfraudError
-from fedfraud_common.features.columns import Kind
+import numpy as np
+import pyarrow as pa
+from pydantic import ByteSize, TypeAdapter
 
-_SPANS = {"hour": 3600, "day": 86400, "week": 7 * 86400}
-FEATURES = (
-    *(f"{measure}_last_{span}" for span in _SPANS for measure in ("payments", "spent")),
-    "seconds_since_last",
-    "amount_over_usual",
-)
-_EARLIER = "PARTITION BY card ORDER BY second RANGE BETWEEN {} PRECEDING AND 1 PRECEDING"
+from fedfraud import output
+from fedfraud.scoring.derived import derived_columns
+from fedfraud_client.data import sql
+from fedfraud_client.data.source import SiteData
+from fedfraud_client.data.table import Table
+from fedfraud_common.arrays import Array
+from fedfraud_common.errors import FedfraudError
+from fedfraud_common.features import history
+from fedfraud_common.features.columns import Kind
+from fedfraud_common.features.history import FEATURES, Payments
+from fedfraud_common.model import Model
+
+_WHOLE = ("payments_last_", "seconds_")
 
 
 def write_history(
-    table: Table, entity: str, time: str, amount: str, out: Path, memory: str | None = None
+    table: Table,
+    entity: str,
+    time: str,
+    amount: str,
+    out: Path,
+    memory: str = "4GB",
+    names: Collection[str] = FEATURES,
 ) -> int:
-    """The table in its own order, with `FEATURES` added. A time that is a number is taken as seconds."""
+    """Write the table in its own order with those of `FEATURES` added. They spill to disk beyond `memory`."""
+    try:
+        room = TypeAdapter(ByteSize).validate_python(memory)
+    except ValueError as error:
+        raise FedfraudError(f"--memory takes a size such as 4GB, not {memory!r}") from error
     entity, time, amount = (table.require(name) for name in (entity, time, amount))
-    if taken := [name for name in FEATURES if table.find(name)]:
+    _refuse_taken(table, names)
+    payments = _exact_payments(table, entity, time, amount)
+    shape = (len(payments.cards), len(FEATURES))
+    with tempfile.TemporaryFile() as spill:
+        fits = 8 * shape[0] * shape[1] <= room
+        features = np.empty(shape) if fits else np.memmap(spill, np.float64, "w+", shape=shape)
+        history.of_table(payments, features)
+        columns = {name: column for name, column in zip(FEATURES, features.T, strict=True) if name in names}
+        return output.write_table(_joined(table, columns, entity, amount), out)
+
+
+def write_derived(model: Model, source: SiteData, out: Path) -> int:
+    """Write the table with the very columns that the model derives, which its exports take as inputs."""
+    if model.recipe is None:
+        raise FedfraudError("this model derives no columns: its job has neither `history` nor `signals`")
+    source = source.under(model.contract)
+    _refuse_taken(source.table, model.recipe.columns)
+    columns = derived_columns(model, source)
+    return output.write_table(_joined(source.table, columns, model.recipe.entity, model.recipe.amount), out)
+
+
+def _refuse_taken(table: Table, names: Collection[str]) -> None:
+    if taken := [name for name in names if table.find(name)]:
         raise FedfraudError(f"{table.origin} already has a column {taken[0]!r}")
-    is_number = table.kind(time) is Kind.NUMBER
-    kinds = sql.natural_typings(table)
-    kinds[time], kinds[amount] = "number" if is_number else "clock", "number"
-    if kinds[entity] != "stored":
-        kinds[entity] = "key"
-    seconds = sql.quoted(time) if is_number else f"epoch({sql.quoted(time)})"
-    windows = ", ".join(
-        f"count(*) OVER {span}_before, coalesce(sum(paid) OVER {span}_before, 0)::DOUBLE" for span in _SPANS
-    )
-    frames = ", ".join(f"{span}_before AS ({_EARLIER.format(length)})" for span, length in _SPANS.items())
-    # Decimals add up exactly, so a sum does not depend on the order in which DuckDB takes the rows.
-    query = f"""
-        WITH payments AS (
-            SELECT rowid AS place, {sql.quoted(entity)} AS card, floor({seconds})::BIGINT AS second,
-                   {sql.quoted(amount)}::DECIMAL(18, 4) AS paid
-            FROM data WHERE {sql.quoted(entity)} IS NOT NULL AND {sql.quoted(time)} IS NOT NULL
-        ), history (place, {", ".join(FEATURES)}) AS (
-            SELECT place, {windows}, second - max(second) OVER ever,
-                   paid::DOUBLE / nullif(avg(paid) OVER ever, 0)
-            FROM payments WINDOW {frames}, ever AS ({_EARLIER.format("UNBOUNDED")})
-        )
-        SELECT data.*, history.* EXCLUDE (place)
-        FROM data LEFT JOIN history ON history.place = data.rowid ORDER BY data.rowid
-    """
-    with sql.connect(memory) as database:
-        sql.load(database, "data", table, kinds)
-        return output.write_table(sql.batches(database, query), out)
+
+
+def _exact_payments(table: Table, entity: str, time: str, amount: str) -> Payments:
+    """With amounts in double precision, so that a sum is right to the cent."""
+    kinds = ((entity, Kind.IDENTITY), (time, Kind.INSTANT), (amount, Kind.NUMBER))
+    pieces = [[batch.exactly(*each) for each in kinds] for batch in table.batches([entity, time, amount])]
+    if not sum(len(cards) for cards, *_ in pieces):
+        raise FedfraudError(f"{table.origin} has a header and no rows")
+    cards, instants, amounts = map(np.concatenate, zip(*pieces, strict=True))
+    return Payments(cards, instants, amounts)
+
+
+def _joined(
+    table: Table, columns: Mapping[str, Array], entity: str | None, amount: str | None
+) -> Iterator[pa.RecordBatch]:
+    typings, start = sql.natural_typings(table), 0
+    if entity and typings[entity := table.require(entity)] != "stored":
+        typings[entity] = "key"
+    if amount and typings[amount := table.require(amount)] == "text":
+        typings[amount] = "number"
+    for batch in sql.typed_batches(table, typings):
+        rows, start = slice(start, start + batch.num_rows), start + batch.num_rows
+        for name, column in columns.items():
+            cells = pa.array(np.ascontiguousarray(column[rows]), from_pandas=True)
+            batch = batch.append_column(name, cells.cast(pa.int64()) if name.startswith(_WHOLE) else cells)
+        yield batch

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
+from fedfraud.scoring.derived import derived_columns
 from fedfraud_client.data.batches import as_text
 from fedfraud_client.data.files import Data
-from fedfraud_client.data.source import Reading, SiteData
+from fedfraud_client.data.source import Past, Reading, Signals, SiteData
 from fedfraud_client.data.table import ParsableBatch, Table
 from fedfraud_common import attribution
-from fedfraud_common.arrays import Doubles, Values
+from fedfraud_common.arrays import Columns, Doubles, Values
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.graph import Graph
 from fedfraud_common.limits import MAX_REASONS
@@ -47,14 +48,24 @@ class Detector:
     def save(self, path: str | os.PathLike[str]) -> None:
         self.model.save(Path(path))
 
-    def score(self, data: Data, *, edges: Data | None = None, reasons: int = 0, **reading: str | None) -> Any:
+    def score(
+        self,
+        data: Data,
+        *,
+        edges: Data | None = None,
+        past: Past = None,
+        signals: Signals = None,
+        reasons: int = 0,
+        **reading: str | None,
+    ) -> Any:
         """A row for each row of `data`: the job's `id` column if it is there, `score` and `alert`.
 
+        A model with history needs `past`, the earlier payments or False; one with signals, their table.
         `reasons` adds that many of the columns that raised each score most, with their values. `reading`
         may hold `query`, `encoding`, `decimal` and `date_order`. A pandas or Polars table gives one of
         its own kind, and a path or an Arrow table an Arrow table.
         """
-        source = SiteData(data, edges, Reading.from_settings(reading, "score"))
+        source = SiteData(data, edges, Reading.from_settings(reading, "score")).after(past, signals)
         scores = pa.Table.from_batches(list(self.score_batches(source, reasons)))
         library = type(data).__module__.partition(".")[0]
         if library == "polars":
@@ -66,8 +77,9 @@ class Detector:
 
     def graph_of(self, source: SiteData) -> Graph | None:
         """Check that the data is what this model reads, and give its graph if the model needs one."""
-        job, table = self.model.job, source.table
-        if missing := [name for name in self.model.encoder.kinds if not table.find(name)]:
+        job, recipe, table = self.model.job, self.model.recipe, source.table
+        needed = dict.fromkeys([*self.model.given_kinds, *(recipe.raw_columns if recipe else ())])
+        if missing := [name for name in needed if not table.find(name)]:
             raise FedfraudError(
                 f"{table.origin} lacks columns that the model needs: {', '.join(map(repr, missing))}"
             )
@@ -76,7 +88,7 @@ class Detector:
         return source.graph(str(job.id)) if job.needs_graph else None
 
     def score_batches(self, source: SiteData, reasons: int = 0) -> Iterator[pa.RecordBatch]:
-        """At least one batch, in the table's order. A table model never holds the whole table in memory."""
+        """At least one batch, in the table's order. Only derived columns are held for the whole table."""
         if not 0 <= reasons <= MAX_REASONS:
             raise FedfraudError(f"reasons must be from 0 to {MAX_REASONS}")
         if reasons and self.model.job.needs_graph:
@@ -85,7 +97,7 @@ class Detector:
         graph, table = self.graph_of(source), source.table
         id_column = table.find(self.model.job.id) if self.model.job.id else None
         outputs = (
-            self._score_rows(table, id_column, reasons)
+            self._score_rows(table, derived_columns(self.model, source), id_column, reasons)
             if graph is None
             else [self._score_nodes(table, graph)]
         )
@@ -99,26 +111,37 @@ class Detector:
             "alert": pa.array((scores >= self.model.threshold).astype(np.int8)),
         }
 
-    def _score_rows(self, table: Table, id_column: str | None, reasons: int) -> Iterator[Output]:
-        schema, batch = self.model.encoder, None
-        for batch in table.batches([*schema.kinds, *([id_column] if id_column else [])]):
-            values = schema.values(batch.parse(schema.kinds))
+    def _score_rows(
+        self, table: Table, derived: Columns, id_column: str | None, reasons: int
+    ) -> Iterator[Output]:
+        schema, given, batch, start = self.model.encoder, self.model.given_kinds, None, 0
+        names = [*given, *([id_column] if id_column else [])] or table.names[:1]
+        for batch in table.batches(names):
+            rows = slice(start, start + len(batch.cells(names[0])))
+            start = rows.stop
+            own = {name: column[rows] for name, column in derived.items()}
+            values = schema.values(batch.parse(given) | own)
             output = self._verdicts(self.model.predictor.margins(schema, values))
             if id_column:  # Of several files, one may hold ids as numbers and the next as text.
                 ids = batch.cells(id_column)
                 output = {id_column: as_text(ids) if len(table.parts) > 1 else ids} | output
-            yield output | (self._reasons(batch, values, reasons) if reasons else {})
+            yield output | (self._reasons(batch, own, values, reasons) if reasons else {})
         if batch is None:
             yield ({id_column: pa.array([], pa.string())} if id_column else {}) | self._verdicts(np.empty(0))
 
-    def _reasons(self, batch: ParsableBatch, values: Values, count: int) -> Output:
+    def _reasons(self, batch: ParsableBatch, derived: Columns, values: Values, count: int) -> Output:
         schema, rows = self.model.encoder, len(values[0])
-        cells = pa.chunked_array([as_text(batch.cells(name)) for name in schema.sources])
+        words = self.model.recipe.columns if self.model.recipe else {}
+        names = pa.array([words.get(name, name) for name in schema.sources])
+        cells = pa.chunked_array(
+            as_text(pa.array(derived[name], from_pandas=True) if name in derived else batch.cells(name))
+            for name in schema.sources
+        )
         output = {}
         for rank, places in enumerate(
             attribution.strongest(attribution.column_effects(schema, self.model.predictor, values), count), 1
         ):
-            output[f"reason_{rank}"] = pa.array(schema.sources).take(pa.array(places, mask=places < 0))
+            output[f"reason_{rank}"] = names.take(pa.array(places, mask=places < 0))
             output[f"value_{rank}"] = cells.take(
                 pa.array(places * rows + np.arange(rows), mask=places < 0)
             ).combine_chunks()

@@ -35,7 +35,8 @@ def model_card(model: Model) -> dict[str, str]:
         "Method": f"{method} ({job.model}): {_size(model)}",
         "Training": _training(model),
         "Members": ", ".join(model.members),
-        "Columns": ", ".join(model.encoder.kinds),
+        "Columns": ", ".join(model.given_kinds),
+        **_derived(model),
         "Roles": ", ".join(f"{role}: {name}" for role in _ROLES if (name := getattr(job, role))),
         "Scores": _scores(model),
         "Settings": ", ".join(
@@ -47,6 +48,13 @@ def model_card(model: Model) -> dict[str, str]:
         "Versions": f"fedfraud {model.version}, model format {FORMAT_VERSION}",
         "Limits": _LIMITS,
     }
+
+
+def _derived(model: Model) -> dict[str, str]:
+    if (recipe := model.recipe) is None:
+        return {}
+    used = [name for name in recipe.columns if name in model.encoder.kinds]
+    return {"Derived columns": f"From {', '.join(recipe.raw_columns)}: {', '.join(used)}"}
 
 
 def _training(model: Model) -> str:
@@ -80,6 +88,8 @@ def _shared(model: Model) -> str:
         shared += "; also each site's own trees, without counts"
     if "unmasked-updates" in model.job.permissions:
         shared += "; also each site's own update, unmasked"
+    if "signals" in model.job.permissions:
+        shared += "; also, among the members only, their confirmed frauds by hashed key and day"
     if len(model.members) < 3:
         shared += ". With fewer than three members, a total gives each member's part away"
     return shared

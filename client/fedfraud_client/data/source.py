@@ -1,7 +1,9 @@
 """Opening a table, through the user's DuckDB query if there is one."""
 
 import copy
+import os
 from pathlib import Path
+from typing import Literal
 
 from fedfraud_client.data.edges import read_graph
 from fedfraud_client.data.files import Data, find_parts
@@ -9,6 +11,11 @@ from fedfraud_client.data.table import Table
 from fedfraud_common.errors import Code, SiteError
 from fedfraud_common.features.contract import Contract
 from fedfraud_common.features.graph import Graph
+from fedfraud_common.features.signals import SignalTable
+
+Past = Data | Literal[False] | None
+"""Earlier payments. False says that there are none, and None that nobody has said."""
+Signals = SignalTable | str | os.PathLike[str] | None
 
 
 class Reading(Contract):
@@ -38,12 +45,15 @@ def open_edges(edges: Data, reading: Reading | None = None) -> Table:
 
 
 class SiteData:
-    """A table, and perhaps the edges among its rows."""
+    """A table, and perhaps the edges among its rows, or a past and signals to score them with."""
 
     def __init__(self, data: Data, edges: Data | None, reading: Reading, folder: Path | None = None) -> None:
         self._use(open_table(data, reading, folder))
         self.has_edges = edges is not None
         self._edges = None if edges is None else open_edges(edges, reading)
+        self._reading = reading
+        self.past: Table | Literal[False] | None = None
+        self.signals: SignalTable | None = None
 
     def _use(self, table: Table) -> None:
         self.table, self.contract = table, table.contract
@@ -53,6 +63,14 @@ class SiteData:
         """The same data, read by `contract` wherever the user has declared nothing else."""
         other = copy.copy(self)
         other._use(self.table.under(contract))
+        other.past = self.past and self.past.under(contract)
+        return other
+
+    def after(self, past: Past, signals: Signals) -> "SiteData":
+        """The same data, with earlier payments, which are read in the same way, and a signal table."""
+        other = copy.copy(self)
+        other.past = past if past is None or past is False else open_table(past, self._reading)
+        other.signals = SignalTable.load(Path(signals)) if isinstance(signals, str | os.PathLike) else signals
         return other
 
     def graph(self, id_column: str) -> Graph:

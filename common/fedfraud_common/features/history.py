@@ -87,9 +87,10 @@ def of_ordered(payments: Payments, rows: Ints) -> Doubles:
     return features
 
 
-def of_table(payments: Payments, dtype: type[np.floating] = np.float32) -> Array:
+def of_table(payments: Payments, out: Array | None = None) -> Array:
     """As `of_ordered`, for every row in any order. A row without a card or a time gets only gaps."""
-    features = np.empty((len(payments.cards), len(FEATURES) + len(payments.keys)), dtype)
+    shape = (len(payments.cards), len(FEATURES) + len(payments.keys))
+    features = np.empty(shape, np.float32) if out is None else out
     usable: Bools = (payments.cards != 0) & np.isfinite(payments.instants)
     features[~usable] = np.nan
 

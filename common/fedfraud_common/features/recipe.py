@@ -37,6 +37,10 @@ class Recipe(Record):
     def has_history(self) -> bool:
         return self.entity is not None
 
+    @property
+    def raw_columns(self) -> tuple[str, ...]:
+        return tuple(name for name in (self.entity, self.time, self.amount, *self.signals) if name)
+
     @cached_property
     def _history_columns(self) -> dict[str, str]:
         """All that the kernel gives, in its order."""

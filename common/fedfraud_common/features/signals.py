@@ -61,6 +61,10 @@ def as_date(day: int) -> date:
     return date(1970, 1, 1) + timedelta(day)
 
 
+def as_day(when: date) -> int:
+    return (when - as_date(0)).days
+
+
 def last_known_day(instants: Doubles, label_delay: float) -> Doubles:
     """The last day that had ended `label_delay` days before each instant."""
     return np.floor((np.floor(instants) - label_delay * DAY) / DAY) - 1
@@ -73,7 +77,7 @@ class SignalTable(Record, tag="signals"):
     first_day: int = Field(ge=0, lt=2**DAY_BITS)
     """Earlier frauds were not shared. It is 0 if the job has no window."""
     last_day: int = Field(ge=0, lt=2**DAY_BITS)
-    """Where the members' exports end."""
+    """Of the latest fraud, or 0 if there is none."""
     keys: IntsField
     days: IntsField
     frauds: IntsField

@@ -29,6 +29,13 @@ class Counts(NamedTuple):
     low: Ints
     counts: Ints
 
+    def merged(self) -> "Counts":
+        """In order, with each item once."""
+        order = np.lexsort((self.low, self.high))
+        high, low = self.high[order], self.low[order]
+        starts = np.flatnonzero(np.diff(high, prepend=-1) | np.diff(low, prepend=-1))
+        return Counts(high[starts], low[starts], np.add.reduceat(self.counts[order], starts))
+
 
 def words_for(items: int) -> int:
     """The length of a table for this many different items."""

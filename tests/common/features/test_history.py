@@ -59,7 +59,9 @@ def by_a_plain_loop(table, row):
 def test_history_equals_a_plain_loop(seed):
     table = payments(seed)
     expected = np.array([by_a_plain_loop(table, row) for row in range(len(table.cards))], float)
-    np.testing.assert_allclose(history.of_table(table, np.float64), expected, rtol=1e-6, atol=1e-6)
+    np.testing.assert_allclose(
+        history.of_table(table, np.empty_like(expected)), expected, rtol=1e-6, atol=1e-6
+    )
 
 
 @settings(max_examples=20)

@@ -7,11 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedfraud.features.calls import Layout, convert_calls
-from fedfraud.features.history import FEATURES, write_history
+from fedfraud.features.history import write_history
 from fedfraud.generators.call_records import call_records
 from fedfraud_client.data.pii_screening import screen
 from fedfraud_client.data.source import open_table
 from fedfraud_common.errors import FedfraudError
+from fedfraud_common.features.history import FEATURES
 from support import run
 
 
@@ -45,7 +46,7 @@ def test_history_equals_a_plain_loop_and_no_later_row_changes_it(tmp_path_factor
             (when - earlier.when.max()).total_seconds(),
             amount / earlier["sum"].mean(),
         ]
-        np.testing.assert_allclose(found.loc[place, list(FEATURES)].to_numpy(float), expected)
+        np.testing.assert_allclose(found.loc[place, list(FEATURES)[:8]].to_numpy(float), expected)
     past = table.when < table.when.median()
     assert history(table[past].reset_index(drop=True), folder).equals(found[past].reset_index(drop=True))
 

@@ -1,0 +1,116 @@
+"""The history and signal columns of a table that is to be scored."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fedfraud_client.data.source import SiteData
+from fedfraud_client.data.table import Table
+from fedfraud_client.training.payments import read_payments
+from fedfraud_common.arrays import Array, Floats, Hashes
+from fedfraud_common.errors import FedfraudError
+from fedfraud_common.features import row_hashes, signals
+from fedfraud_common.features.history import MEMORY_SECONDS, Payments
+from fedfraud_common.features.recipe import Recipe
+from fedfraud_common.features.schema import DAY
+from fedfraud_common.features.signals import SignalTable, as_date
+from fedfraud_common.model import Model
+
+_QUIET_DAYS = 7
+"""A past or a signal table that ends longer than this before it should has probably not been renewed."""
+
+
+def _check_sources(recipe: Recipe, source: SiteData) -> None:
+    """Refuse to score without something that the model was trained with."""
+    if recipe.has_history and source.past is None:
+        raise FedfraudError(
+            "this model looks at each card's last 30 days. Give the earlier payments with --past FILE, or "
+            "--no-past if the data holds all there are; in Python, `past=` a table or False"
+        )
+    if recipe.signals and source.signals is None:
+        raise FedfraudError(
+            f"this model looks at the members' frauds by {', '.join(recipe.signals)}. Give the site's "
+            f"{signals.SIGNALS_FILE} with --signals FILE; in Python, `signals=`"
+        )
+    if recipe.signals and source.signals:
+        recipe.check(source.signals)
+
+
+def model_columns(model: Model, source: SiteData) -> dict[str, Array]:
+    """Every column that the model's encoder reads, given or derived."""
+    source = source.under(model.contract)
+    derived = derived_columns(model, source)
+    return (source.read(model.given_kinds) if model.given_kinds else {}) | derived
+
+
+def derived_columns(model: Model, source: SiteData) -> dict[str, Floats]:
+    """The recipe's columns for each of the source's rows. Doubts go to the table's warnings."""
+    if (recipe := model.recipe) is None:
+        return {}
+    _check_sources(recipe, source)
+    if not len(source.table.head(recipe.time)):
+        return dict.fromkeys(recipe.columns, np.empty(0, np.float32))
+    payments, past = read_payments(source.table, recipe, model.job.id), None
+    if recipe.has_history and source.past:
+        past = read_payments(source.past, recipe, model.job.id)
+        _check_past(past, payments, source.table)
+        for warning in source.past.warnings:
+            source.table.warn(warning)
+    columns = history_after(recipe, past, payments)
+    if recipe.signals and source.signals:
+        _check_period(
+            source.signals, signals.last_known_day(payments.instants, recipe.label_delay), source.table
+        )
+        columns |= recipe.signals_of(payments, source.signals)
+    return columns
+
+
+def history_after(recipe: Recipe, past: Payments | None, payments: Payments) -> dict[str, Floats]:
+    """The payments' history columns. Each sees the earlier rows of both, and a row of both counts once."""
+    if past is None or not recipe.has_history:
+        return recipe.history_of(payments)
+    first = np.fmin.reduce(payments.instants, initial=np.inf)
+    past = past.take(np.flatnonzero(past.instants >= np.floor(first) - MEMORY_SECONDS))
+    if past.ids is None or payments.ids is None:
+        past, payments = replace(past, ids=None), replace(payments, ids=None)
+    both = Payments(
+        cards=np.r_[payments.cards, past.cards],
+        instants=np.r_[payments.instants, past.instants],
+        amounts=np.r_[payments.amounts, past.amounts],
+        keys=[np.concatenate(pair) for pair in zip(payments.keys, past.keys, strict=True)],
+        ids=np.r_[_ids(payments), _ids(past)],
+    )
+    return {name: column[: len(payments.cards)] for name, column in recipe.history_of(both).items()}
+
+
+def _ids(payments: Payments) -> Hashes:
+    """A row without an id is known by its content, and by which of its table's copies it is."""
+    if payments.ids is not None and payments.ids.all():
+        return payments.ids
+    content = (payments.cards, payments.instants, payments.amounts)
+    copies = row_hashes.distinct_keys(row_hashes.content_keys(content, len(payments.cards), 0))
+    return copies if payments.ids is None else np.where(payments.ids, payments.ids, copies)
+
+
+def _check_past(past: Payments, payments: Payments, table: Table) -> None:
+    first = np.fmin.reduce(payments.instants, initial=np.inf)
+    if not ((past.instants < first) & (past.instants >= first - _QUIET_DAYS * DAY)).any():
+        table.warn(
+            f"The past has no payment in the {_QUIET_DAYS} days before the first of {table.origin}, so "
+            "cards look idle. A query applies to the past too"
+        )
+    elif not np.isin(payments.cards, past.cards).any():
+        table.warn(f"No card of {table.origin} is in the past; are the cards written in the same way?")
+
+
+def _check_period(shared: SignalTable, known: Array, table: Table) -> None:
+    if late := int((known > shared.last_day + _QUIET_DAYS).sum()):
+        ends = f"'s latest fraud is of {as_date(shared.last_day)}" if shared.last_day else " is empty"
+        table.warn(
+            f"The signal table{ends}, so {late:,} rows see no recent fraud; renew it with "
+            "`fedfraud server signals`"
+        )
+    if shared.first_day and (early := int((known - signals.MEMORY_DAYS + 1 < shared.first_day).sum())):
+        table.warn(
+            f"The signal table starts on {as_date(shared.first_day)}, so {early:,} rows miss earlier frauds"
+        )

@@ -281,6 +281,7 @@ class BoostJob(GrownJob):
     model: Literal["boost"] = "boost"
     trees: TreeCount = 1000
     depth: Depth = 5
+    cuts: int = Field(4, ge=1, le=255)
     learning_rate: Share = 0.05
     validation: ValidationShare = 0.1
     row_share: Share = 0.8

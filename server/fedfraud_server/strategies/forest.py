@@ -11,6 +11,8 @@ from fedfraud_server.strategies.grower import Grower, GrowingState, Rule, Side
 
 _DOUBT = 2 * SUM_NOISE
 """This many frauds more or fewer may be noise. Without it a pure node would split for ever."""
+_LEAST_ROWS = 0.3
+"""Of either class in a leaf, so that a large pure leaf counts as purer than a small one."""
 
 
 def gini_rule(job: GrownJob) -> Rule:
@@ -26,8 +28,9 @@ def gini_rule(job: GrownJob) -> Rule:
         return gains * is_mixed(whole)
 
     def fraud_rate(side: Side) -> Doubles:
-        rate = side.gradient / rows(side)
-        return np.where(is_mixed(side), rate, rate > 0.5)
+        """The lesser class loses one deviation, as the winning split's noise tends to have raised it."""
+        lesser = np.maximum(np.minimum(side.gradient, rows(side) - side.gradient) - SUM_NOISE, _LEAST_ROWS)
+        return np.where(2 * side.gradient > rows(side), 1 - lesser / rows(side), lesser / rows(side))
 
     return Rule(gain, fraud_rate, may_grow=lambda side: is_mixed(side) & (side.hessian >= 2 * job.min_leaf))
 

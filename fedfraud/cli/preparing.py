@@ -67,6 +67,13 @@ def calls(
     device: Annotated[str | None, typer.Option(help="The column of the handset.")] = None,
     place: Annotated[str | None, typer.Option(help="The column of the city or cell.")] = None,
     district: Annotated[str | None, typer.Option(help="The column of a finer place.")] = None,
+    also: Annotated[
+        list[str] | None, typer.Option(metavar="PREFIX=FILE", help="More records, such as sms=sms.csv.")
+    ] = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PREFIX.ROLE=NAME", help="A column of those, such as sms.start=sent_at."),
+    ] = None,
     memory: Memory = "4GB",
     encoding: Encoding = None,
     decimal: Decimal = None,
@@ -78,8 +85,9 @@ def calls(
     from fedfraud.features.calls import EDGES_FILE, NODES_FILE, Layout, convert_calls
     from fedfraud_client.data.source import open_table
 
+    further = _pairs(also, "--also PREFIX=FILE")
     for name in (NODES_FILE, EDGES_FILE):
-        output.refuse_to_overwrite(out / name, records, subscribers)
+        output.refuse_to_overwrite(out / name, records, subscribers, *further.values())
     reading = options.reading(None, encoding, decimal, date_order, declare)
     roles = options.given(
         subscriber=subscriber,
@@ -91,15 +99,28 @@ def calls(
         place=place,
         district=district,
     )
-    layout = Layout({role: str(name) for role, name in roles.items()}, outgoing, incoming)
+    layout = Layout(
+        {role: str(name) for role, name in roles.items()},
+        outgoing,
+        incoming,
+        _pairs(column, "--column PREFIX.ROLE=NAME"),
+    )
     done = convert_calls(
         open_table(records, reading),
         open_table(subscribers, reading) if subscribers else None,
         layout,
         out,
         memory,
+        {prefix: open_table(path, reading) for prefix, path in further.items()},
     )
     print(f"{done.records:,} records give {done.nodes:,} subscribers: {out / NODES_FILE}")
     print(f"{done.edges:,} edges, {done.outside_edges:,} of them to outside numbers: {out / EDGES_FILE}")
     if done.unowned_records:
         print(f"Left out {done.unowned_records:,} records without a subscriber's number.")
+
+
+def _pairs(texts: list[str] | None, form: str) -> dict[str, str]:
+    pairs = {key: value for key, _, value in (text.partition("=") for text in texts or ())}
+    if len(pairs) < len(texts or ()) or not all(pairs.values()):
+        raise FedfraudError(f"write {form}, each at most once")
+    return pairs

@@ -1,11 +1,14 @@
 """From call detail records to the node and edge files that training reads, in DuckDB, out of core."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import duckdb
 
 from fedfraud import output
+from fedfraud.features.activity import RecordFile
 from fedfraud_client.data import sql
 from fedfraud_client.data.table import Table
 from fedfraud_common.errors import FedfraudError
@@ -24,44 +27,8 @@ _SICHUAN = {
     "district": "county_name",
 }
 _REQUIRED = ("subscriber", "other", "start")
-_TYPINGS: dict[str, sql.Typing] = {"start": "clock", "duration": "number"}
-_COUNTED = {"device": "devices", "place": "places", "district": "districts"}
-
-_CONTACTS = """
-CREATE TABLE contacts AS
-SELECT subscriber, other, count(*) AS calls, bool_or(outgoing) AS called, bool_or(incoming) AS was_called
-FROM calls WHERE other IS NOT NULL GROUP BY ALL
-"""
-_BY_CONTACT = """
-SELECT subscriber, count(*) AS contacts, count_if(called)::BIGINT AS contacts_called,
-       count_if(was_called)::BIGINT AS contacts_calling,
-       count_if(called AND was_called) / nullif(count_if(called), 0) AS reciprocity,
-       avg(calls) AS calls_per_contact, avg((calls = 1)::INT) AS once_only_share,
-       max(calls) / sum(calls) AS top_contact_share
-FROM contacts GROUP BY ALL
-"""
-_VOLUME = """
-count(*) AS calls, count_if(outgoing)::BIGINT AS calls_out, count_if(incoming)::BIGINT AS calls_in,
-count_if(NOT outgoing AND NOT incoming)::BIGINT AS calls_other, avg(outgoing::INT) AS outgoing_share,
-count(DISTINCT start::DATE) AS active_days, count(*) / nullif(active_days, 0) AS calls_per_day,
-avg((hour(start) < 6)::INT) AS night_share, avg((hour(start) BETWEEN 9 AND 17)::INT) AS office_hours_share,
-avg((hour(start) >= 18)::INT) AS evening_share, avg((isodow(start) > 5)::INT) AS weekend_share
-"""
-_DURATIONS = """
-sum(duration) AS duration_total, avg(duration) AS duration_mean, max(duration) AS duration_max,
-stddev_pop(duration) AS duration_spread, avg(duration) FILTER (outgoing) AS duration_out_mean,
-avg((duration < 15)::INT) AS short_call_share
-"""
-_COUNTS = (
-    "calls",
-    "calls_out",
-    "calls_in",
-    "calls_other",
-    "active_days",
-    "contacts",
-    "contacts_called",
-    "contacts_calling",
-)
+_SICHUAN_MESSAGES = _SICHUAN | {"start": "request_datetime"}
+_PREFIX = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,19}")
 
 
 @dataclass(frozen=True)
@@ -81,81 +48,95 @@ class Layout:
     """The column for each role of `_SICHUAN` that differs from that layout's."""
     outgoing: str = "1"
     incoming: str = "2"
+    further: Mapping[str, str] = field(default_factory=dict)
+    """The column for `PREFIX.ROLE`, where a further file's differs from the calls'."""
 
     def find(self, records: Table) -> dict[str, str]:
         named = {role: records.require(name) for role, name in self.columns.items()}
-        found = {role: own for role, name in _SICHUAN.items() if (own := records.find(name))} | named
+        found = _present(records, _SICHUAN) | named
         if lacking := [role for role in _REQUIRED if role not in found]:
             raise FedfraudError(f"{records.origin}: say which of its columns is --{lacking[0]}")
         return found
 
+    def find_further(self, prefix: str, records: Table) -> dict[str, str]:
+        """A further file needs only the subscriber's number."""
+        if not _PREFIX.fullmatch(prefix):
+            raise FedfraudError(f"a prefix is a short word, such as sms, and not {prefix!r}")
+        named = {role: self.further.get(f"{prefix}.{role}") for role in _SICHUAN}
+        found = _present(records, _SICHUAN) | _present(records, _SICHUAN_MESSAGES)
+        found |= _present(records, self.columns)
+        found |= {role: records.require(name) for role, name in named.items() if name}
+        if "subscriber" not in found:
+            raise FedfraudError(f"{records.origin}: name its numbers with --column {prefix}.subscriber=NAME")
+        return found
+
+
+def _present(records: Table, columns: Mapping[str, str]) -> dict[str, str]:
+    return {role: own for role, name in columns.items() if (own := records.find(name))}
+
 
 def convert_calls(
-    records: Table, subscribers: Table | None, layout: Layout, out: Path, memory: str | None = None
+    records: Table,
+    subscribers: Table | None,
+    layout: Layout,
+    out: Path,
+    memory: str | None = None,
+    further: Mapping[str, Table] | None = None,
 ) -> Converted:
-    roles = layout.find(records)
+    """`further` are other records, such as SMS, by the prefix of their features. They add no edges."""
+    calls, further = RecordFile("calls", records, layout.find(records)), further or {}
+    if unknown := layout.further.keys() - {f"{prefix}.{role}" for prefix in further for role in _SICHUAN}:
+        raise FedfraudError(
+            f"--column {min(unknown)} is not PREFIX.ROLE, with a prefix of --also and one of "
+            + ", ".join(_SICHUAN)
+        )
+    sources = [calls] + [
+        RecordFile(f"further_{place}", table, layout.find_further(prefix, table), f"{prefix}_")
+        for place, (prefix, table) in enumerate(further.items())
+    ]
     with sql.connect(memory) as database:
-        sql.load(
-            database,
-            "records",
-            records,
-            {name: _TYPINGS.get(role, "key") for role, name in roles.items()},
-        )
-        renamed = ", ".join(f"{sql.quoted(name)} AS {role}" for role, name in roles.items())
-        database.execute(f"CREATE VIEW named AS SELECT {renamed} FROM records")
-        _define_nodes(database, subscribers, roles)
-        _define_calls(database, roles, layout)
-        database.execute(_CONTACTS)
-        measures = [_VOLUME, *([_DURATIONS] if "duration" in roles else [])]
-        measures += [f"count(DISTINCT {role}) AS {name}" for role, name in _COUNTED.items() if role in roles]
-        by_call = f"SELECT subscriber, {', '.join(measures)} FROM calls GROUP BY ALL"
-        database.execute(
-            f"CREATE TABLE activity AS FROM ({by_call}) LEFT JOIN ({_BY_CONTACT}) USING (subscriber)"
-        )
-        own = {column_key(name) for name in database.table("activity").columns[1:]}
-        if clash := [name for name in database.table("nodes").columns if column_key(name) in own]:
-            raise FedfraudError(f"the subscribers' column {clash[0]!r} has the name of a feature; rename it")
-        zeros = ", ".join(f"coalesce(activity.{name}, 0) AS {name}" for name in _COUNTS)
-        nodes = f"""SELECT nodes.*, activity.* EXCLUDE (subscriber) REPLACE ({zeros})
-            FROM nodes LEFT JOIN activity ON activity.subscriber = nodes.id ORDER BY nodes.id"""
-        edges = "SELECT subscriber AS source, other AS target, calls FROM contacts ORDER BY ALL"
+        for source in sources:
+            source.load(database)
+        _define_nodes(database, subscribers, sources)
+        edges = "SELECT subscriber AS source, other AS target, calls FROM calls_contacts ORDER BY ALL"
+        nodes = _nodes_with_features(database, sources, layout)
         return Converted(
-            records=sql.count(database, "records"),
+            records=sum(sql.count(database, source.name) for source in sources),
             nodes=output.write_table(sql.batches(database, nodes), out / NODES_FILE),
             edges=output.write_table(sql.batches(database, edges), out / EDGES_FILE),
-            outside_edges=sql.count(database, "contacts ANTI JOIN nodes ON contacts.other = nodes.id"),
-            unowned_records=sql.count(database, "named WHERE subscriber IS NULL"),
+            outside_edges=sql.count(database, "calls_contacts ANTI JOIN nodes ON other = nodes.id"),
+            unowned_records=sum(
+                sql.count(database, f"{source.name} WHERE subscriber IS NULL") for source in sources
+            ),
         )
 
 
-def _define_calls(database: duckdb.DuckDBPyConnection, roles: dict[str, str], layout: Layout) -> None:
-    """`calls` has a row for each call of each subscriber, whichever end that was."""
-    owned = "FROM named WHERE subscriber IS NOT NULL"
-    if "direction" not in roles:  # The first number called the second, who may be a subscriber too.
-        received = "other AS subscriber, subscriber AS other, start" + ", duration" * ("duration" in roles)
-        database.execute(
-            f"""CREATE VIEW calls AS SELECT *, true AS outgoing, false AS incoming {owned}
-            UNION ALL BY NAME SELECT {received}, false AS outgoing, true AS incoming
-            FROM named WHERE other IN (SELECT id FROM nodes)"""
-        )
-        return
-    outgoing, incoming = (
-        f"coalesce(lower(direction::TEXT) = lower({sql.literal(value)}), false)"
-        for value in (layout.outgoing, layout.incoming)
-    )
-    database.execute(f"CREATE VIEW calls AS SELECT *, {outgoing} AS outgoing, {incoming} AS incoming {owned}")
-    if not sql.count(database, "(FROM calls WHERE outgoing OR incoming LIMIT 1)"):
-        raise FedfraudError(
-            f"no value of {roles['direction']!r} is {layout.outgoing!r} or {layout.incoming!r}; "
-            "give --outgoing and --incoming"
-        )
+def _nodes_with_features(
+    database: duckdb.DuckDBPyConnection, sources: list[RecordFile], layout: Layout
+) -> str:
+    """The query of the node file."""
+    taken, columns, joins = set(map(column_key, database.table("nodes").columns)), ["nodes.*"], []
+    for source in sources:
+        for name, value in source.sum_up(database, layout.outgoing, layout.incoming).items():
+            if column_key(name) in taken:
+                raise FedfraudError(f"a column already has the name of the feature {name!r}; rename it")
+            taken.add(column_key(name))
+            columns.append(f"{value} AS {sql.quoted(name)}")
+        joins.append(f"LEFT JOIN {source.name}_activity ON {source.name}_activity.subscriber = nodes.id")
+    return f"SELECT {', '.join(columns)} FROM nodes {' '.join(joins)} ORDER BY nodes.id"
 
 
 def _define_nodes(
-    database: duckdb.DuckDBPyConnection, subscribers: Table | None, roles: dict[str, str]
+    database: duckdb.DuckDBPyConnection, subscribers: Table | None, sources: list[RecordFile]
 ) -> None:
     """Everyone who owns a record or is in the subscribers' file."""
-    nodes = "SELECT DISTINCT subscriber AS id FROM named WHERE subscriber IS NOT NULL"
+    owners = [
+        f"SELECT DISTINCT subscriber AS id FROM {each.name} WHERE subscriber IS NOT NULL" for each in sources
+    ]
+    for source, own in zip(sources[1:], owners[1:], strict=True):
+        if not sql.count(database, f"({own}) SEMI JOIN ({owners[0]}) USING (id)"):
+            raise FedfraudError(f"no number in {source.table.origin} owns a call; are both written alike?")
+    nodes, roles = " UNION ".join(owners), sources[0].roles
     if subscribers is not None:
         number = subscribers.find(roles["subscriber"]) or subscribers.find("id")
         if number is None:

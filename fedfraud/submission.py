@@ -30,9 +30,9 @@ def train(folder: Path, job: AnyJob, out: Path, show: Listener) -> Outcome:
         return _collect(queue, job_id, out)
 
 
-def dry_run(folder: Path, job: AnyJob) -> None:
+def dry_run(folder: Path, job: AnyJob, show: Listener = lambda event: None) -> None:
     with _served_queue(folder) as queue:
-        _follow(queue, queue.submit(job, dry_run=True), lambda event: None)
+        _follow(queue, queue.submit(job, dry_run=True), show)
 
 
 def resume(folder: Path, job_id: str, out: Path | None, show: Listener) -> tuple[Outcome, Path]:

@@ -6,14 +6,15 @@ from contextlib import contextmanager
 from fedfraud_client.policy import Policy
 from fedfraud_client.site import Records, Site
 from fedfraud_client.training.prepared_table import LabelledColumns
-from fedfraud_common.errors import SiteError
+from fedfraud_common.errors import Code, SiteError
 from fedfraud_common.features.columns import Kind
 from fedfraud_common.job import Job
 from fedfraud_common.secagg.roster import Roster
 
 
 def listed_kinds(policy: Policy, records: Records) -> dict[str, Kind]:
-    return {name: records.kind(name) for name in policy.columns if records.find(name)}
+    usable = (name for name in policy.columns if records.contract.kind_of(name) not in ("key", "ignore"))
+    return {name: records.kind(name) for name in usable if records.find(name)}
 
 
 def inspect(
@@ -44,5 +45,7 @@ def inspect(
             site.check_roles(job, records)
         # No row is read for a job that the policy refuses. Comparing the columns finds a missing role.
         if not problems and kinds.keys() >= set(job.required_columns.values()):
-            LabelledColumns(records, job, kinds)
+            table = LabelledColumns(records, job, kinds)
+            if table.is_too_recent and roster is None:  # The coordinator learns this only through a sum.
+                raise SiteError(Code.NO_ROWS, "the job's `label_delay` leaves this site no rows to train on")
     return columns, problems

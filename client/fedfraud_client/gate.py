@@ -3,7 +3,7 @@
 Every request comes in through `Gate.answer`, and what that returns is all that goes out:
 
     an introduction  the site's name and public key, and whether it trusts the roster
-    an offer         the listed columns' names and kinds, whether there are edges, and a signed public key
+    an offer         the listed columns' names and contract, whether there are edges, and a signed public key
     sealed parts     its part of the sites' secret, encrypted for each other site
     findings         those columns again, and error codes
     a masked sum     int64s that mean nothing until a whole cohort's are added up
@@ -211,7 +211,11 @@ class Gate:
     def _open(self, opening: Open, packed: bytes) -> Reply:
         job = self._admit(opening, packed, None)
         offer = Offer(
-            columns=job.columns, has_edges=job.records.has_edges, key=job.epoch.key, facts=len(job.facts)
+            columns=job.columns,
+            contract=job.records.contract.about(job.columns),
+            has_edges=job.records.has_edges,
+            key=job.epoch.key,
+            facts=len(job.facts),
         )
         return Reply("offer", offer.pack())
 
@@ -228,7 +232,9 @@ class Gate:
         if job is None:
             site.log.info("Job %s: %s with %d sites", opening.job_id, opening.job.model, len(roster.keys))
             job = OpenJob(site, opening, policy, epoch)
-            if not exported:
+            if opening.dry_run:
+                site.check_roles(opening.job, job.records)
+            elif not exported:
                 site.begin(opening, job.records)
         job.epoch = epoch
         self._job = job

@@ -15,6 +15,7 @@ from fedfraud_client.training.workspace import Workspace
 from fedfraud_common.arrays import Ints
 from fedfraud_common.errors import Code, SiteError
 from fedfraud_common.features.columns import column_key
+from fedfraud_common.protocol.comparisons import CompareScales, PlaceScales
 from fedfraud_common.protocol.layout import Layout, Terms
 from fedfraud_common.protocol.messages import Link, Open, Unseal
 from fedfraud_common.protocol.questions import Fact, Question, UseSchema
@@ -58,7 +59,8 @@ class OpenJob:
             job = self.opening.job
             columns = digest(*(f"{kind} {column_key(name)}".encode() for name, kind in link.kinds.items()))
             table = LabelledColumns(self.records, job, link.kinds)
-            self._site.confirm_data(self.opening, table.fingerprint)
+            if not self.opening.dry_run:
+                self._site.confirm_data(self.opening, table.fingerprint)
             # Fresh noise on the same sums could be averaged away, so a rerun must get the same secrets.
             settings = job.model_dump_json(exclude={"deadline", "quorum"}).encode()
             members = (f"{name} {key}".encode() for name, key in sorted(self.opening.roster.keys.items()))
@@ -79,8 +81,9 @@ class OpenJob:
         secrets = Secrets(own, shared, leads=self._site.name == self.opening.roster.names[0])
         if self._workspace is None:
             sites = len(self.opening.roster.keys)
+            approved = not self.opening.dry_run or self.policy.approve == "all"
             self._workspace = Workspace(
-                self._site.name, self.opening.job, sites, table, secrets, self._site.log
+                self._site.name, self.opening.job, sites, table, secrets, self._site.log, approved
             )
         elif secrets != self._workspace.secrets:
             raise SiteError(Code.FORGED_KEY, "the sites' secret is not the one that this job began with")
@@ -92,6 +95,8 @@ class OpenJob:
         return self._workspace
 
     def learn(self, packed: bytes) -> Fact:
+        if self.opening.dry_run:
+            raise MalformedError("a dry run has no facts")
         fact = Fact.unpack(packed)
         history, workspace = digest(self.history, fact.meaning(packed)), self.workspace
         workspace.learn(fact, history)
@@ -103,6 +108,8 @@ class OpenJob:
 
     def count(self, question: Question, meaning: bytes) -> None:
         """Refuse a question of a kind that has been asked as often as the job needs. A repeat is free."""
+        if self.opening.dry_run and not isinstance(question, PlaceScales | CompareScales):
+            raise MalformedError(f"a dry run has no {type(question).__name__}")
         this, most = digest(self.history, meaning).hex(), question.most_asked(self.workspace.scope)
         for topic in question.topics():
             (asked := self.asked[f"{question.tag} {topic}"]).add(this)

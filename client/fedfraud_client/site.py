@@ -10,6 +10,7 @@ from fedfraud_client.audit import Entry
 from fedfraud_client.policy import Policy
 from fedfraud_common.arrays import Columns
 from fedfraud_common.features.columns import BINARY, Kind, Labelling
+from fedfraud_common.features.contract import Contract
 from fedfraud_common.features.graph import Graph
 from fedfraud_common.features.schema import Schema
 from fedfraud_common.job import Job
@@ -28,6 +29,9 @@ class Records(Protocol):
 
     @property
     def has_edges(self) -> bool: ...
+
+    @property
+    def contract(self) -> Contract: ...
 
     def graph(self, id_column: str) -> Graph: ...
 

@@ -132,5 +132,4 @@ def train_in_process(
     roster = Roster(keys={site.name: identity.public_text(site.key) for site in sites})
     gates = {flower.node_id(site.name): Gate(site) for site in sites}
     with InProcessGrid(client_app(lambda context: gates[context.node_id]), gates) as grid:
-        outcome = run_task(grid, Task("simulation", job, roster, progress, strategy=strategy))
-    return Outcome(outcome.model.model_copy(update={"contract": sites[0].share.contract}), outcome.summary)
+        return run_task(grid, Task("simulation", job, roster, progress, strategy=strategy))

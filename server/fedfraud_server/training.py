@@ -20,6 +20,7 @@ from fedfraud_common.predictors.base import RowPredictor
 from fedfraud_common.protocol.messages import Close
 from fedfraud_common.protocol.questions import MEASURE_NOISE, CountScores, KeepPredictor, SumEffects
 from fedfraud_common.secagg.roster import Roster
+from fedfraud_server.preparation.column_agreement import agree_contract
 from fedfraud_server.preparation.prepare import prepare
 from fedfraud_server.runtime.checkpoint import CheckpointFile
 from fedfraud_server.runtime.headline import Measured, headed_by
@@ -90,6 +91,7 @@ def _train(federation: Federation, task: Task) -> Outcome:
         trained=datetime.now(UTC).date(),
         period=prepared.period,
         members=federation.roster.names,
+        contract=agree_contract(schema.kinds, [offer.contract for offer in federation.offers().values()]),
         encoder=schema,
         predictor=trained.predictor,
         profile=Profile(features=prepared.shares, scores=_score_shares(counts)),

@@ -6,6 +6,7 @@ import numpy as np
 
 from fedfraud_client.site import Records
 from fedfraud_client.training.rows import Nodes, Rows
+from fedfraud_client.training.time_checks import refuse_placeholders
 from fedfraud_common.arrays import Array, Bools, Hashes, Ints
 from fedfraud_common.errors import Code, SiteError
 from fedfraud_common.features import holdout, row_hashes
@@ -43,6 +44,12 @@ class LabelledColumns:
         keys = self.graph.refined(self._keys) if self.graph else self._keys
         self.fingerprint = f"{(keys if self._entities is None else keys ^ self._entities).sum():016x}"
         """The same for the same rows and edges, in whatever order. It never leaves the site."""
+        self.is_too_recent = False
+        """Whether `label_delay` is longer than the period of the site's own rows."""
+        if job.time and job.label_delay:
+            when, unit = self._whole_times()
+            refuse_placeholders(when, job.time, are_days=unit == DAY)
+            self.is_too_recent = bool(np.fmax.reduce(when) - np.fmin.reduce(when) < job.label_delay)
 
     def split(self, split: SplitRows, salt: int) -> None:
         training, validation = self.labels >= 0, np.zeros(len(self.labels), bool)

@@ -11,13 +11,14 @@ from fedfraud_client.site import Preparation, model_digest
 from fedfraud_client.training import measures
 from fedfraud_client.training.prepared_table import LabelledColumns
 from fedfraud_client.training.rows import Material, Secrets
-from fedfraud_client.training.scale_check import warn_of_other_units
+from fedfraud_client.training.scale_check import ScaleCheck, warn_of_other_spellings
 from fedfraud_client.training.trainers import trainer_for
 from fedfraud_client.training.trainers.base import Answer, Trainer
 from fedfraud_client.training.value_counts import ValueCounts
 from fedfraud_common.job import AnyJob
 from fedfraud_common.predictors.base import Predictor
 from fedfraud_common.protocol.category_votes import CountCategories, UseCategories, VoteOnCategories
+from fedfraud_common.protocol.comparisons import CompareScales, PlaceScales
 from fedfraud_common.protocol.layout import Scope
 from fedfraud_common.protocol.questions import (
     CountBins,
@@ -44,7 +45,9 @@ class Workspace:
         table: LabelledColumns,
         secrets: Secrets,
         log: logging.Logger,
+        approved: bool = True,
     ) -> None:
+        """A site that has yet to approve the job adds nothing of its own to a dry run's sums."""
         self._site = site
         self._job = job
         self._log = log
@@ -53,6 +56,7 @@ class Workspace:
         self._salt = secrets.own.derive("split").salt
         self.preparation = Preparation(kinds=table.kinds, salt=f"{self._salt:x}")
         self._table = table
+        self._scales = ScaleCheck(table, secrets, log, approved)
         self._stage: ValueCounts | Trainer = ValueCounts(table, secrets, sites)
 
     @property
@@ -98,11 +102,15 @@ class Workspace:
             federation_frauds=fact.frauds,
             log=self._log,
         )
-        warn_of_other_units(material)
+        warn_of_other_spellings(material)
         return material
 
     def answer(self, question: Question) -> Answer:
         match self._stage, question:
+            case ValueCounts(), PlaceScales():
+                return self._scales.place(question)
+            case ValueCounts(), CompareScales():
+                return self._scales.compare(question, self.scope.sites)
             case ValueCounts(), CountRows():
                 return {"rows": self._table.count_rows()}
             case ValueCounts(), CountHolders():

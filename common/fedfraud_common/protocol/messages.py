@@ -23,6 +23,7 @@ from pydantic import Field
 
 from fedfraud_common.errors import Code
 from fedfraud_common.features.columns import Kind
+from fedfraud_common.features.contract import Contract
 from fedfraud_common.features.roles import Name
 from fedfraud_common.job import AnyJob
 from fedfraud_common.limits import MAX_COLUMNS
@@ -45,6 +46,8 @@ class MaskingKey(Record):
 
 class Offer(Record, tag="offer"):
     columns: dict[Name, Kind] = Field(max_length=MAX_COLUMNS)
+    contract: Contract
+    """Of those columns."""
     has_edges: bool
     key: MaskingKey
     facts: int = Field(ge=0)
@@ -64,6 +67,8 @@ class Open(Request, tag="open"):
     """The sites that take part."""
     absent: Roster | None = None
     """The other members, if the job goes on with its `quorum`."""
+    dry_run: bool = False
+    """A site then keeps no note of the job, hears no fact, and answers only the `comparisons`."""
     session: Hex32
     """While it stays the same, a site keeps its rows and the facts that it has heard."""
     nonce: Hex32

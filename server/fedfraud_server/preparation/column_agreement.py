@@ -1,11 +1,12 @@
 """Agreeing on columns: which the job uses, and as what."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Final
 
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.columns import Kind, column_key
+from fedfraud_common.features.contract import Contract
 from fedfraud_common.features.schema import DEGREE, Input
 from fedfraud_common.job import Job
 from fedfraud_common.limits import MIN_COHORT
@@ -39,7 +40,8 @@ def agree_columns(job: Job, offers: Offers) -> dict[str, Kind]:
         elif seen := {site: held[site][key] for site in sorted(held) if held[site][key] in _AS}:
             kinds[name] = usual = Counter(seen.values()).most_common(1)[0][0]
             problems += [
-                f"{site}: holds column {name!r} as {_AS[kind]}, and the others as {_AS[usual]}"
+                f"{site}: holds column {name!r} as {_AS[kind]}, and the others as {_AS[usual]}; "
+                "declare it alike under `kinds` in each site.toml"
                 for site, kind in seen.items()
                 if kind is not usual
             ]
@@ -51,6 +53,29 @@ def agree_columns(job: Job, offers: Offers) -> dict[str, Kind]:
         more = len(problems) - _MOST_PROBLEMS_SHOWN
         raise FedfraudError("\n".join(problems[:_MOST_PROBLEMS_SHOWN] + [f"and {more} more"] * (more > 0)))
     return kinds
+
+
+def agree_contract(kinds: Mapping[str, Kind], contracts: Collection[Contract]) -> Contract:
+    """The model's: a zone or a spelling holds only if all sites share it, and any site's gap is one."""
+    shared = {
+        key: values.pop()
+        for key in ("zone", "time_unit", "decimal", "date_order")
+        if len(values := {getattr(contract, key) for contract in contracts}) == 1
+    }
+    not_gaps = {
+        name: sorted(words)
+        for name, kind in kinds.items()
+        if kind is Kind.CATEGORY
+        and (words := {word for each in contracts for word in each.all_gaps - each.gaps_of(name)})
+    }
+    return Contract.model_validate(
+        {
+            "kinds": {name: kind.value for name, kind in kinds.items() if kind in _AS},
+            "gaps": sorted({gap for contract in contracts for gap in contract.gaps}),
+            "not_gaps": not_gaps,
+            **shared,
+        }
+    )
 
 
 def telling_columns(kinds: Mapping[str, Kind], offers: Offers) -> dict[str, list[str]]:

@@ -14,6 +14,7 @@ from fedfraud_common.protocol.questions import CountBins, CountEdges, UseSchema
 from fedfraud_server.preparation.categories import describe_categories
 from fedfraud_server.preparation.column_agreement import agree_columns, inputs_of, telling_columns
 from fedfraud_server.preparation.quantiles import describe_numbers
+from fedfraud_server.preparation.site_comparison import compare_sites
 from fedfraud_server.preparation.split import Totals, split_rows
 from fedfraud_server.runtime.progress import Progress
 from fedfraud_server.secagg.federation import Federation
@@ -29,8 +30,7 @@ class Prepared:
 
 
 def prepare(federation: Federation, job: Job, progress: Progress) -> Prepared:
-    kinds = _columns(federation, job, progress)
-    federation.use_columns(kinds)
+    kinds = open_columns(federation, job, progress)
     totals, period = split_rows(federation, job, kinds, progress)
     if totals.rows > MAX_ROWS:
         raise FedfraudError(f"the sites hold {totals.rows:,} training rows; the limit is {MAX_ROWS:,}")
@@ -55,7 +55,8 @@ def prepare(federation: Federation, job: Job, progress: Progress) -> Prepared:
     return Prepared(schema, totals, _shares(federation, schema, progress), period)
 
 
-def _columns(federation: Federation, job: Job, progress: Progress) -> dict[str, Kind]:
+def open_columns(federation: Federation, job: Job, progress: Progress) -> dict[str, Kind]:
+    """Agree on the columns, have the sites read them, and compare them. A dry run goes this far."""
     offers = {name: offer.columns for name, offer in federation.offers().items()}
     kinds = agree_columns(job, offers)
     for name, blank in telling_columns(kinds, offers).items():
@@ -64,6 +65,13 @@ def _columns(federation: Federation, job: Job, progress: Progress) -> dict[str, 
             f"Left out {name!r}, which is blank at {', '.join(blank)}: "
             f"its totals would be those of fewer than {MIN_COHORT} sites"
         )
+    if job.time and kinds[job.time] is Kind.NUMBER:
+        progress.note(
+            f"The job's `time`, {job.time!r}, is a plain number: it orders the rows, and gives no hour or "
+            "weekday unless it is declared a time with a `time_unit`"
+        )
+    federation.use_columns(kinds)
+    compare_sites(federation, job, kinds, progress)
     return kinds
 
 

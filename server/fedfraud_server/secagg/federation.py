@@ -65,6 +65,7 @@ class Federation:
         progress: Progress,
         nodes: dict[str, int] | None = None,
         absent: Roster | None = None,
+        dry_run: bool = False,
     ) -> None:
         self.grid = grid
         self.roster = roster
@@ -72,7 +73,13 @@ class Federation:
         self.names = {node: name for name, node in self.nodes.items()}
         session = secrets.token_hex(32)
         self._opening = Open(
-            job_id=job_id, job=job, roster=roster, absent=absent, session=session, nonce=session
+            job_id=job_id,
+            job=job,
+            roster=roster,
+            absent=absent,
+            dry_run=dry_run,
+            session=session,
+            nonce=session,
         )
         self.scope = Scope(job, len(roster.keys))
         self._job = job

@@ -1,4 +1,4 @@
-"""Requests outside a job, to which each site answers alone: a greeting, and a dry run."""
+"""Requests outside a job: a greeting, and a dry run."""
 
 from collections.abc import Iterable, Mapping
 
@@ -11,6 +11,9 @@ from fedfraud_common.protocol import flower
 from fedfraud_common.protocol.messages import Findings, Greet, Inspect, Introduction
 from fedfraud_common.secagg.roster import Roster
 from fedfraud_server.preparation.column_agreement import agree_columns
+from fedfraud_server.preparation.prepare import open_columns
+from fedfraud_server.runtime.progress import Progress
+from fedfraud_server.secagg.federation import Federation
 from fedfraud_server.secagg.replies import RefusedError, explain, unpack_reply
 
 
@@ -31,8 +34,27 @@ def greet(grid: Grid, nodes: Iterable[int], roster: Roster | None, timeout: floa
     return introductions
 
 
-def dry_run(grid: Grid, job: AnyJob, roster: Roster, nodes: Mapping[str, int]) -> list[str]:
-    """Every problem that would stop the job, found without any sum."""
+def dry_run(
+    grid: Grid, job: AnyJob, roster: Roster, nodes: Mapping[str, int], progress: Progress | None = None
+) -> list[str]:
+    """Every problem that would stop the job. If there is none, `progress` hears what it would warn of."""
+    if problems := _inspect(grid, job, roster, nodes):
+        return problems
+    progress = progress or Progress()
+    federation = Federation(grid, "dry-run", job, roster, progress, dict(nodes), dry_run=True)
+    try:
+        if (graph_job := job.with_edges()) and all(offer.has_edges for offer in federation.offers().values()):
+            return dry_run(grid, graph_job, roster, nodes, progress)
+        open_columns(federation, job, progress)
+    except FedfraudError as error:
+        return str(error).splitlines()
+    finally:
+        federation.abandon()
+    return []
+
+
+def _inspect(grid: Grid, job: AnyJob, roster: Roster, nodes: Mapping[str, int]) -> list[str]:
+    """Each site checks alone, so that all their problems are found at once."""
     replies = ask_each(grid, nodes.values(), [Inspect(job=job, roster=roster).pack()], job.deadline)
     problems, offers = [], {}
     for name, node in nodes.items():

@@ -186,7 +186,8 @@ def test_a_column_that_gives_the_label_away_is_warned_of():
 
 def test_cents_against_euros_is_warned_of_at_that_site_only(tmp_path, caplog):
     tables = [payments(2000, 1), payments(2000, 2), payments(500, 3).assign(amount=lambda t: t.amount * 100)]
-    assert not train(tmp_path, tables).summary.warnings
+    (warning,) = train(tmp_path, tables).summary.warnings
+    assert "'amount' differs at 1 of 3 sites" in warning
     (record,) = (record for record in caplog.records if record.levelname == "WARNING")
     assert record.name.endswith("bank-c") and "'amount' differs" in record.getMessage()
 

@@ -12,6 +12,7 @@ from flwr.app import Context
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 
+from fedfraud import overwriting
 from fedfraud.reports import publish
 from fedfraud_client.folder import LOG, SiteFolder
 from fedfraud_client.transport.app import forgetful_client_app
@@ -31,7 +32,7 @@ def _find_task(grid: Grid, context: Context) -> Task:
     """The roster is whoever is connected once there are `sites` nodes. Each site pins it, as ever."""
     config = context.run_config
     job, wanted = make_job(files.read_toml(Path(str(config["job"])))), int(config["sites"])
-    files.require_folder(Path(str(config["out"])))
+    overwriting.check_folder(Path(str(config["out"])), overwriting.JOB_RESULTS)
     give_up = time.monotonic() + job.deadline
     while len(nodes := list(grid.get_node_ids())) < wanted and time.monotonic() < give_up:
         time.sleep(0.5)

@@ -1,5 +1,6 @@
 """Writing a table as CSV or Parquet, whole or not at all."""
 
+import re
 from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
@@ -9,21 +10,24 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
+from fedfraud import overwriting
 from fedfraud_client.data.batches import as_text, is_text
 from fedfraud_client.data.csv_file import FORMULA
 from fedfraud_common import files
 from fedfraud_common.errors import FedfraudError
 
+_PARQUET_MARK = {b"fedfraud": b"table"}
+_SCORES = rb'"score","alert"(,"[a-z]+_\d+")*'
+
 
 def check_destination(path: Path, *inputs: str | Path | None) -> None:
     if path.suffix.lower() not in (".csv", ".parquet"):
         raise FedfraudError(f"{path} must end in .csv or .parquet")
-    refuse_to_overwrite(path, *inputs)
+    overwriting.refuse_inputs(path, *inputs)
 
 
 def refuse_to_overwrite(path: Path, *inputs: str | Path | None) -> None:
-    if path.exists() and any(given and Path(given).exists() and path.samefile(given) for given in inputs):
-        raise FedfraudError(f"{path} is also an input; choose another --out")
+    overwriting.refuse_inputs(path, *inputs)
 
 
 def write_table(batches: Iterable[pa.RecordBatch], path: Path) -> int:
@@ -32,12 +36,32 @@ def write_table(batches: Iterable[pa.RecordBatch], path: Path) -> int:
     as_csv = path.suffix.lower() == ".csv"
     pieces = map(_inert, batches) if as_csv else iter(batches)
     first, rows = next(pieces), 0
+    if as_csv:
+        overwriting.check(path, _csv_mark(first.schema.names))
+    elif overwriting.holds_anything(path) and not _is_our_parquet(path):
+        raise overwriting.not_ours(path)
     open_writer = pyarrow.csv.CSVWriter if as_csv else pyarrow.parquet.ParquetWriter
-    with files.replacing(path) as file, open_writer(file, first.schema) as writer:
+    with (
+        files.replacing(path) as file,
+        open_writer(file, first.schema.with_metadata(_PARQUET_MARK)) as writer,
+    ):
         for batch in chain([first], pieces):
             writer.write_batch(batch)
             rows += batch.num_rows
     return rows
+
+
+def _csv_mark(names: list[str]) -> overwriting.Mark:
+    """A CSV file can bear no mark, but ours quote every name, and end in the columns that we add."""
+    ending = re.escape(",".join(f'"{name}"' for name in names[-2:]).encode())
+    return rb'("([^"]|"")*",)*(%b|%b)\n' % (ending, _SCORES)
+
+
+def _is_our_parquet(path: Path) -> bool:
+    try:
+        return pyarrow.parquet.read_schema(path).metadata == _PARQUET_MARK
+    except pa.ArrowInvalid:
+        return False
 
 
 def _inert(batch: pa.RecordBatch) -> pa.RecordBatch:

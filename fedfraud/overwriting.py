@@ -20,7 +20,6 @@ Mark = bytes
 """A pattern that the start of one kind of our files matches, in this release and earlier ones."""
 
 MODEL: Mark = rb"fedfraud model \d"
-SIGNALS: Mark = rb"fedfraud signals \d"
 KIT: Mark = rb'format = \d+\naddress = "[^"]*"\nauthority = """\n-----BEGIN CERTIFICATE-----\n'
 EXPORT: Mark = rb'\x08.\x12\x08fedfraud|\{"learner": \{"attributes": \{"fedfraud"'
 JOB_RESULTS: dict[str, Mark] = {
@@ -29,7 +28,7 @@ JOB_RESULTS: dict[str, Mark] = {
     "report.html": rb"<!doctype html>.*<title>fedfraud: (?!evaluation)",
 }
 EVALUATION_RESULTS: dict[str, Mark] = {
-    "evaluation.json": rb'\{\n  "format": \d+,\n  "(data|model)": ',
+    "evaluation.json": rb'\{.*\n  "format": \d+,\n  "data": ',
     "report.html": rb"<!doctype html>.*<title>fedfraud: evaluation",
 }
 
@@ -71,20 +70,25 @@ def not_ours(path: Path) -> FedfraudError:
     )
 
 
-@contextmanager
-def listed(folder: Path, *names: str) -> Iterator[None]:
-    """Around the writing of files that bear no mark. Each must be new, or just as we last left it."""
+def check_listed(folder: Path, *names: str) -> dict[str, str]:
+    """Raise unless each file is new, or just as we last left it. Return the folder's list."""
     files.require_folder(folder)
-    record = folder / _LIST
-    known: dict[str, str] = json.loads(record.read_bytes()) if record.exists() else {}
+    known: dict[str, str] = json.loads((folder / _LIST).read_bytes()) if (folder / _LIST).exists() else {}
     for name in names:
         if holds_anything(folder / name) and known.get(name) != _hash(folder / name):
             raise not_ours(folder / name)
+    return known
+
+
+@contextmanager
+def listed(folder: Path, *names: str) -> Iterator[None]:
+    """Around the writing of files that bear no mark."""
+    known = check_listed(folder, *names)
     try:
         yield
     finally:
         if written := {name: _hash(folder / name) for name in names if (folder / name).exists()}:
-            files.write(record, json.dumps(known | written, indent=2))
+            files.write(folder / _LIST, json.dumps(known | written, indent=2))
 
 
 def _files_of(inputs: tuple[object, ...]) -> Iterator[Path]:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from fedfraud import overwriting
 from fedfraud.reports import publish
-from fedfraud_common import files
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import AnyJob
 from fedfraud_server.runtime.outcome import Outcome
@@ -22,7 +22,7 @@ Listener = Callable[[Event], None]
 
 
 def train(folder: Path, job: AnyJob, out: Path, show: Listener) -> Outcome:
-    files.require_folder(out)
+    overwriting.check_folder(out, overwriting.JOB_RESULTS)
     with _served_queue(folder) as queue:
         job_id = queue.submit(job)
         show(Event(kind="note", text=f"Submitted job {job_id}"))
@@ -40,7 +40,7 @@ def resume(folder: Path, job_id: str, out: Path | None, show: Listener) -> tuple
     with _served_queue(folder) as queue:
         if queue.get(job_id).dry_run:
             raise FedfraudError(f"job {job_id} was a dry run")
-        files.require_folder(out := out or queue.results(job_id))
+        overwriting.check_folder(out := out or queue.results(job_id), overwriting.JOB_RESULTS)
         queue.resume(job_id)
         _follow(queue, job_id, show)
         return _collect(queue, job_id, out), out

@@ -87,7 +87,7 @@ def calls(
 
     further = _pairs(also, "--also PREFIX=FILE")
     for name in (NODES_FILE, EDGES_FILE):
-        output.refuse_to_overwrite(out / name, records, subscribers, *further.values())
+        output.check_destination(out / name, records, subscribers, *further.values())
     reading = options.reading(None, encoding, decimal, date_order, declare)
     roles = options.given(
         subscriber=subscriber,

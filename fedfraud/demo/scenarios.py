@@ -7,6 +7,7 @@ from pathlib import Path
 import pyarrow.csv
 import pyarrow.parquet
 
+from fedfraud import overwriting
 from fedfraud.features.calls import EDGES_FILE, NODES_FILE, Layout, convert_calls
 from fedfraud.features.history import write_history
 from fedfraud.generators import call_records, cards
@@ -38,14 +39,15 @@ class Scenario:
 def write_payments(folder: Path, seed: int, bank: int | None) -> tuple[Files, Array]:
     """A bank's export with its card history, and each row's scheme."""
     payments, path = cards.card_payments(30_000, seed, bank), folder / "payments.csv"
-    write_history(
-        open_table(payments.drop_columns("scheme")),
-        "card_number",
-        "time",
-        "amount",
-        path,
-        names=list(FEATURES)[:8],
-    )
+    with overwriting.listed(folder, path.name):
+        write_history(
+            open_table(payments.drop_columns("scheme")),
+            "card_number",
+            "time",
+            "amount",
+            path,
+            names=list(FEATURES)[:8],
+        )
     return Files(path), payments["scheme"].to_numpy()
 
 
@@ -53,11 +55,12 @@ def write_calls(folder: Path, seed: int, operator: int | None) -> tuple[Files, A
     """An operator's raw records, the graph made of them, and each node's scheme."""
     records, subscribers = call_records.call_records(3000, 90_000, seed, operator)
     folder.mkdir(parents=True, exist_ok=True)
-    pyarrow.csv.write_csv(records, folder / "calls.csv")
-    pyarrow.csv.write_csv(subscribers.drop_columns("scheme"), folder / "subscribers.csv")
-    convert_calls(
-        open_table(folder / "calls.csv"), open_table(folder / "subscribers.csv"), Layout({}), folder
-    )
+    with overwriting.listed(folder, "calls.csv", "subscribers.csv", NODES_FILE, EDGES_FILE):
+        pyarrow.csv.write_csv(records, folder / "calls.csv")
+        pyarrow.csv.write_csv(subscribers.drop_columns("scheme"), folder / "subscribers.csv")
+        convert_calls(
+            open_table(folder / "calls.csv"), open_table(folder / "subscribers.csv"), Layout({}), folder
+        )
     return Files(folder / NODES_FILE, folder / EDGES_FILE), subscribers["scheme"].to_numpy()
 
 

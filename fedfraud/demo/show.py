@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedfraud import submission
+from fedfraud import overwriting, submission
 from fedfraud.cli import display
 from fedfraud.cluster import Cluster
 from fedfraud.demo import scenarios
@@ -13,7 +13,6 @@ from fedfraud.demo.scenarios import Scenario
 from fedfraud.scoring.detector import Detector
 from fedfraud.simulation.simulate import simulate
 from fedfraud.simulation.warm_up import warm_up
-from fedfraud_common import files
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import AnyJob, GraphJob, make_job
 from fedfraud_common.metrics.curves import Curve, shown
@@ -24,7 +23,7 @@ def run(model: str | None, out: Path, *, telecom: bool) -> None:
         telecom |= (is_graph := isinstance(make_job({"label": "label", "model": model}), GraphJob))
         if telecom and not is_graph:
             raise FedfraudError("the telecom demo trains graph-boost or agnn")
-    files.require_folder(out)
+    overwriting.check_folder(out, overwriting.JOB_RESULTS)
     out = out.absolute()
     scenario = (scenarios.operators if telecom else scenarios.banks)(out / "data")
     print(

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import jinja2
 
+from fedfraud import overwriting
 from fedfraud.evaluation.wording import percent, span, times
 from fedfraud.reports import charts
 from fedfraud.scoring.model_card import model_card
@@ -35,11 +36,13 @@ def job_page(outcome: Outcome) -> str:
 
 def publish(outcome: Outcome, folder: Path) -> None:
     """Write the model, then its metrics and its report."""
+    overwriting.check_folder(folder, overwriting.JOB_RESULTS)
     outcome.save(folder)
     files.write(folder / REPORT_FILE, job_page(outcome))
 
 
 def publish_evaluation(model: Model, evaluation: "Evaluation", folder: Path) -> None:
+    overwriting.check_folder(folder, overwriting.EVALUATION_RESULTS)
     files.write(folder / EVALUATION_FILE, evaluation.model_dump_json(indent=2) + "\n")
     page = _pages.get_template("evaluation.html").render(card=model_card(model), evaluation=evaluation)
     files.write(folder / REPORT_FILE, page)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
+from fedfraud import overwriting
 from fedfraud.research.experiment import Experiment, Run
 from fedfraud.research.results import StudyTable, markdown, plot, tabulate
 from fedfraud_common import files, parallel
@@ -30,7 +31,8 @@ def sweep(
     experiment = Experiment.load_toml(path)
     if unknown := set(only) - {study.name for study in experiment.study}:
         raise FedfraudError(f"{path} has no study {unknown.pop()!r}")
-    files.require_folder(out)
+    written = [RESULTS_FILE, *(f"{study.name}.svg" for study in experiment.study)]
+    overwriting.check_listed(out, *written)
     studies = [
         (study, experiment.cells(study, (data or path.parent).absolute()))
         for study in experiment.study
@@ -51,7 +53,8 @@ def sweep(
         pool.shutdown(cancel_futures=True)
 
     tables = [tabulate(experiment, study, cells, out) for study, cells in studies]
-    files.write(out / RESULTS_FILE, "\n".join(map(markdown, tables)))
-    for table in tables:
-        plot(table, experiment.measures, out)
+    with overwriting.listed(out, *written):
+        files.write(out / RESULTS_FILE, "\n".join(map(markdown, tables)))
+        for table in tables:
+            plot(table, experiment.measures, out)
     return tables

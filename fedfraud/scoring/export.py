@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from fedfraud import overwriting
 from fedfraud_common import files
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.model import Model
@@ -16,6 +17,7 @@ def suffix_of(format: str) -> str:
 
 
 def write_export(model: Model, format: str, out: Path) -> None:
+    overwriting.check(out, overwriting.EXPORT)
     if suffix_of(format) == ".onnx":
         from fedfraud.scoring.onnx_export import to_onnx
 

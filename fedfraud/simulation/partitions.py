@@ -1,18 +1,25 @@
 """Ways to deal one table's rows out to simulated sites."""
 
+import itertools
+import re
+import unicodedata
 from collections.abc import Mapping
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from fedfraud_common.arrays import Array, Columns, Doubles, Ints
+from fedfraud_common.arrays import Columns, Doubles, Ints
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.columns import Kind
 from fedfraud_common.features.graph import Graph
+from fedfraud_common.limits import MAX_SITES
 
 PARTITIONS = ("iid", "unequal", "dirichlet", "kmeans", "community", "by:COLUMN")
 _DIRICHLET_CONCENTRATION = 0.5
 _ONE_HOT_CATEGORIES = 20
 _WALK_STEPS = 100
+_GAP = "blank"
 
 
 def deal(partition: str, columns: Columns, kinds: Mapping[str, Kind], sites: int, seed: int) -> Ints:
@@ -37,12 +44,29 @@ def deal(partition: str, columns: Columns, kinds: Mapping[str, Kind], sites: int
     raise FedfraudError(f"unknown partition {partition!r}; choose from {', '.join(PARTITIONS)}")
 
 
-def by_value(values: Array, sites: int | None) -> Ints:
-    """A site for each distinct value, or with fewer `sites`, whole values dealt out from the commonest."""
-    _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
-    ranks = np.argsort(np.argsort(-counts, kind="stable"))
-    owners: Ints = ranks[codes] % (sites or len(counts))
-    return owners
+def by_value(values: pa.ChunkedArray, sites: int | None) -> tuple[Ints, list[str]]:
+    """Each row's site, and the sites' names: one for each distinct value, named after it.
+
+    With fewer `sites`, whole values are dealt out from the commonest, and there are no names.
+    """
+    filled = values.fill_null(_GAP)
+    distinct = pc.unique(filled).sort()
+    codes: Ints = pc.index_in(filled, distinct).to_numpy().astype(np.int64)
+    if (sites or MAX_SITES) >= len(distinct):
+        return codes, _site_names(distinct.to_pylist())
+    ranks = np.argsort(np.argsort(-np.bincount(codes), kind="stable"))
+    return ranks[codes] % (sites or len(distinct)), []
+
+
+def _site_names(values: list[str]) -> list[str]:
+    """The values in the letters that a site's name may have, and numbered where they then clash."""
+    names: list[str] = []
+    for value in values:
+        plain = unicodedata.normalize("NFKD", value).encode("ascii", "ignore").decode()
+        stem = re.sub(r"[^\w.-]+", "-", plain).strip("._-")[:56] or "site"
+        options = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+        names.append(next(name for name in options if name not in names))
+    return names
 
 
 def _in_shares(rows: int, shares: Doubles, random: np.random.Generator, least: int = 1) -> Ints:

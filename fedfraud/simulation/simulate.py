@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
+import pyarrow as pa
 from flwr.serverapp.strategy import Strategy
 
+from fedfraud import overwriting
 from fedfraud.reports import publish
 from fedfraud.scoring.detector import Detector
 from fedfraud.simulation import holdout, partitions
@@ -99,7 +101,7 @@ def simulate(
     )
     _check_request(the_job, sites, edges is not None, strategy)
     if out is not None:
-        files.require_folder(Path(out))
+        overwriting.check_folder(Path(out), overwriting.JOB_RESULTS, job)
     progress, source = Progress(on_progress), _open(data, edges, reading, the_job)
     if isinstance(source, OwnTables) and (sites is not None or partition != "iid"):
         raise FedfraudError(
@@ -189,9 +191,11 @@ def _choose_columns(table: Table, job: Job, progress: Progress) -> tuple[Contrac
 
 
 def _deal(table: Table, everything: Share, partition: str, sites: int | None, seed: int) -> dict[str, Share]:
+    names: list[str] = []
     if partition.startswith("by:"):
-        (values,) = table.read({partition.removeprefix("by:"): Kind.IDENTITY}).values()
-        owners = partitions.by_value(values[everything.rows], sites)
+        column = table.require(partition.removeprefix("by:"))
+        keys = pa.chunked_array([batch.keys(column) for batch in table.batches([column])])
+        owners, names = partitions.by_value(keys.take(everything.rows), sites)
     elif partition == "community":
         if everything.whole_graph is None:
             raise FedfraudError("the community partition needs --edges")
@@ -209,9 +213,10 @@ def _deal(table: Table, everything: Share, partition: str, sites: int | None, se
             f"{partition} gives {len(present):,} sites, and the limit is {MAX_SITES}; give --sites"
         )
     digits = len(str(len(present)))
+    names = names or [f"site-{number:0{digits}}" for number in range(1, len(present) + 1)]
     return {
-        f"site-{number:0{digits}}": replace(everything, rows=everything.rows[owners == owner])
-        for number, owner in enumerate(present, 1)
+        name: replace(everything, rows=everything.rows[owners == owner])
+        for name, owner in zip(names, present, strict=True)
     }
 
 

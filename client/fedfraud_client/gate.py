@@ -95,7 +95,7 @@ class Suspended(Record, tag="suspended"):
     last_step: int
     handshake: tuple[BytesField, ...]
     facts: tuple[BytesField, ...]
-    asked: dict[str, set[str]]
+    asked: dict[str, tuple[int, str]]
 
 
 @dataclass

@@ -3,8 +3,6 @@
 It outlives a key epoch, so one site's reconnect costs the others new keys and nothing else.
 """
 
-from collections import defaultdict
-
 from fedfraud_client.dry_run import listed_kinds
 from fedfraud_client.key_epoch import Epoch
 from fedfraud_client.policy import Policy
@@ -36,8 +34,8 @@ class OpenJob:
         """As they came."""
         self.history = b""
         """A running digest of the columns and the facts."""
-        self.asked: defaultdict[str, set[str]] = defaultdict(set)
-        """The digests of the different questions that were asked, by tag and topic."""
+        self.asked: dict[str, tuple[int, str]] = {}
+        """By tag and topic: how many different questions were asked, and the last one's digest."""
         self._read: tuple[LabelledColumns, Secret] | None = None
         self._workspace: Workspace | None = None
 
@@ -112,8 +110,9 @@ class OpenJob:
             raise MalformedError(f"a dry run has no {type(question).__name__}")
         this, most = digest(self.history, meaning).hex(), question.most_asked(self.workspace.scope)
         for topic in question.topics():
-            (asked := self.asked[f"{question.tag} {topic}"]).add(this)
-            if len(asked) > most:
+            times, last = self.asked.get(key := f"{question.tag} {topic}", (0, ""))
+            self.asked[key] = times + (this != last), this
+            if self.asked[key][0] > most:
                 raise SiteError(Code.STEP_REUSED, f"the job has no need of another {type(question).__name__}")
 
     def noisy_words(self, layout: Layout, terms: Terms, meaning: bytes) -> Ints:

@@ -29,7 +29,17 @@ def material(frauds, columns=slice(None)):
         np.arange(1000, dtype=np.uint64),
     )
     return Material(
-        "a", 3, Schema(features=FEATURES[columns]), rows, rows, None, 0, 3000, 50, logging.getLogger("test")
+        "a",
+        3,
+        Schema(features=FEATURES[columns]),
+        rows,
+        rows,
+        None,
+        0,
+        None,
+        3000,
+        50,
+        logging.getLogger("test"),
     )
 
 

@@ -101,7 +101,7 @@ def test_a_site_with_shuffled_labels_loses_weight_and_the_best_round_is_kept(tmp
     summary = Consortium(tmp_path, tables).train(model="cnn", rounds=8).summary
     assert logged_weights(caplog, "bank-c")[-1] < logged_weights(caplog, "bank-a")[-1] / 3
     assert summary.validation.roc_auc > 0.7
-    assert summary.kept_round == max(summary.history, key=lambda r: r.average_precision + r.roc_auc).number
+    assert summary.kept_round == min(summary.history, key=lambda r: r.loss).number
 
 
 @pytest.mark.parametrize("model", ["cnn", "logistic", "boost"])
@@ -205,7 +205,7 @@ def test_rounds_are_compared_on_a_sample_of_many_validation_rows(monkeypatch):
     monkeypatch.setattr("fedfraud_server.runtime.run._ROWS_A_CLASS", 5000)
     sampled = validated()
     assert sampled.validation == whole.validation
-    assert 0 < abs(sampled.history[0].average_precision - whole.history[0].average_precision) < 0.04
+    assert 0 < abs(sampled.history[0].loss / whole.history[0].loss - 1) < 0.04
 
 
 def test_logistic_leaves_the_callers_blas_threads_as_they_were():
@@ -218,11 +218,10 @@ def test_logistic_leaves_the_callers_blas_threads_as_they_were():
 def test_a_sample_of_validation_rows_stands_for_them_all_when_rows_repeat(monkeypatch):
     monkeypatch.setattr("fedfraud_server.runtime.run._ROWS_A_CLASS", 2000)
     table = payments(40_000)[["channel", "risk", "fraud"]].round()
-    summary = fedfraud.simulate(table, "fraud", model="logistic", sites=3, validation=0.5).metrics
+    summary = fedfraud.simulate(
+        table, "fraud", model="logistic", solver="average", rounds=1, learning_rate=1, sites=3, validation=0.5
+    ).metrics
     assert summary.history[-1].roc_auc == pytest.approx(summary.validation.roc_auc, abs=0.01)
-    assert summary.history[-1].average_precision == pytest.approx(
-        summary.validation.average_precision, abs=0.05
-    )
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,7 @@ def test_dropped_edges_are_reported_and_communities_drop_fewer():
 
 def test_three_classes_by_number_or_by_name():
     nodes, edges = telephone_graph(classes=3)
-    numbered = train("agnn", nodes, edges, sites=3, rounds=40).model.score(nodes, edges=edges)
+    numbered = train("agnn", nodes, edges, sites=3, rounds=40, validation=0).model.score(nodes, edges=edges)
     assert (numbered["class"].astype(int) == nodes.label).mean() > 0.7
     words = np.array(["normal", "fraud", "courier"])
     named = train(
@@ -99,6 +99,7 @@ def test_three_classes_by_number_or_by_name():
         edges,
         sites=3,
         rounds=40,
+        validation=0,
         classes=["fraud", "normal", "courier"],
         positive="fraud",
     ).model.score(nodes, edges=edges)

@@ -36,6 +36,9 @@ def evaluate(
     since: Annotated[
         datetime | None, typer.Option(formats=["%Y-%m-%d"], help="Measure only this day and later ones.")
     ] = None,
+    decisions: Annotated[
+        Path | None, typer.Option(help="Measure the service's decision log; DATA gives ids and labels.")
+    ] = None,
     out: Annotated[Path | None, typer.Option(help="A folder for evaluation.json and report.html.")] = None,
     top_cards: Annotated[int, typer.Option(min=1, help="How many cards a day the team can check.")] = 100,
     past: options.PastFile = None,
@@ -51,6 +54,7 @@ def evaluate(
     """Measure a model on your own rows: drift, and with labels detection and calibration."""
     from fedfraud import reports
     from fedfraud.cli.evaluation_tables import show_evaluation
+    from fedfraud.evaluation.decisions import evaluate_decisions
     from fedfraud.evaluation.evaluate import evaluate as evaluate_rows
     from fedfraud_common.model import Model
     from fedfraud_server.runtime.outcome import METRICS_FILE
@@ -61,7 +65,12 @@ def evaluate(
         raise FedfraudError(f"{out} holds a job's report, which this would replace; choose another --out")
     source = options.source(data, edges, query, encoding, decimal, date_order, declare)
     source = source.after(options.past_of(past, no_past), signals)
-    result = evaluate_rows(model, source, against, top_cards, by or (), since.date() if since else None)
+    asked = (against, top_cards, by or (), since.date() if since else None)
+    result = (
+        evaluate_decisions(model, source, decisions, *asked)
+        if decisions
+        else evaluate_rows(model, source, *asked)
+    )
     show_evaluation(result)
     options.show_warnings(source.table)
     if out:

@@ -31,6 +31,7 @@ def score(
     signals: options.SignalsFile = None,
     edges: Edges = None,
     reasons: Annotated[int, typer.Option(help="Add this many columns that raised each score most.")] = 0,
+    sort: Annotated[bool, typer.Option("--sort", help="Write the highest scores first.")] = False,
     query: Query = None,
     encoding: Encoding = None,
     decimal: Decimal = None,
@@ -44,7 +45,8 @@ def score(
     output.check_destination(out, data, edges, past)
     source = options.source(data, edges, query, encoding, decimal, date_order, declare)
     source = source.after(options.past_of(past, no_past), signals)
-    rows = output.write_table(detector.load(model).score_batches(source, reasons), out)
+    batches = detector.load(model).score_batches(source, reasons)
+    rows = output.write_table(detector.ranked(batches) if sort else batches, out)
     print(f"Scored {rows:,} rows: {out}")
     options.show_warnings(source.table)
 

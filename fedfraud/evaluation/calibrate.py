@@ -27,7 +27,7 @@ def calibrate(model: Model, source: SiteData, alert_rate: float | None = None) -
     if alert_rate is not None and not 0 < alert_rate <= 1:
         raise FedfraudError("the alert rate is a share of all rows, above 0 and at most 1, such as 0.005")
     margins, alert_rate = Scored.of(model, source).margins, alert_rate or model.job.alert_rate
-    labels = Truth.of(model.job, source, len(margins)).labels
+    labels = Truth.of(model, source, len(margins)).labels
     labelled = count_scores(margins[labels >= 0], labels[labels >= 0], FINE_CELLS)
     everything = count_scores(margins, np.zeros(len(margins)), FINE_CELLS)
     if calibrated := bool(labelled.sum(axis=1).min() >= MIN_ROWS):

@@ -38,9 +38,9 @@ def evaluate(
     """
     model, name = named(model)
     rival, rival_name = (None, None) if against is None else named(against)
-    segmentings = {column: Segmenting.by(source.table, column) for column in by}
+    segmentings = {column: Segmenting.by(source.table.under(model.contract), column) for column in by}
     scored = Scored.of(model, source)
-    truth = Truth.of(model.job, source, len(scored.margins))
+    truth = Truth.of(model, source, len(scored.margins))
     rows = truth.since(since, source.table.origin)
     scored, truth = scored.take(rows), truth.take(rows)
     scores = model.probabilities(scored.margins)
@@ -83,6 +83,8 @@ def cautions(model: Model, detection: Detection) -> list[str]:
 
 def _overlap(model: Model, which: str, truth: Truth) -> str | None:
     if model.period is None or truth.times is None or not (known := truth.labels >= 0).any():
+        return None
+    if not all(day[4:5] == "-" for day in model.period):  # Its time is no date.
         return None
     first, last = (np.datetime64(day, "D") for day in model.period)
     start, end = (day.astype("datetime64[s]").astype(float) for day in (first, last + 1))

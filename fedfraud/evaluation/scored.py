@@ -12,7 +12,7 @@ from fedfraud_client.data.source import SiteData
 from fedfraud_common.arrays import Array, Bools, Doubles, Floats, Hashes, Ints
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.columns import Kind
-from fedfraud_common.model import Model, TrainedJob
+from fedfraud_common.model import Model
 
 
 @dataclass(frozen=True)
@@ -44,12 +44,15 @@ class Truth:
     """Seconds on the local clock."""
 
     @classmethod
-    def of(cls, job: TrainedJob, source: SiteData, rows: int) -> Self:
+    def of(cls, model: Model, source: SiteData, rows: int) -> Self:
         """Each column is read as its role needs, whatever the model makes of it."""
-        roles = {"labels": (job.label, Kind.LABEL), "amounts": (job.amount, Kind.NUMBER)}
-        roles["cards"] = (job.entity, Kind.IDENTITY)
-        if job.time and source.find(job.time):  # A time that is a plain number is taken as seconds.
-            roles["times"] = (job.time, Kind.NUMBER if source.kind(job.time) is Kind.NUMBER else Kind.TIME)
+        job, source = model.job, source.under(model.contract)
+        roles = {
+            "labels": (job.label, Kind.LABEL),
+            "amounts": (job.amount, Kind.NUMBER),
+            "cards": (job.entity, Kind.IDENTITY),
+            "times": (job.time, Kind.TIME),
+        }
         present = {role: (name, kind) for role, (name, kind) in roles.items() if name and source.find(name)}
         columns = source.read(dict(present.values()), job.labelling) if present else {}
         found = {role: columns[name] for role, (name, _) in present.items()}

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,17 +10,18 @@ import numpy as np
 import pyarrow as pa
 
 from fedfraud.scoring.derived import derived_columns
+from fedfraud.scoring.reasons import reason_columns
 from fedfraud_client.data.batches import as_text
 from fedfraud_client.data.files import Data
 from fedfraud_client.data.source import Past, Reading, Signals, SiteData
-from fedfraud_client.data.table import ParsableBatch, Table
-from fedfraud_common import attribution
-from fedfraud_common.arrays import Columns, Doubles, Values
+from fedfraud_client.data.table import Table
+from fedfraud_common.arrays import Columns, Doubles
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.graph import Graph
 from fedfraud_common.limits import MAX_REASONS
 from fedfraud_common.model import Model
 from fedfraud_common.predictors.agnn import Agnn, fraud_log_odds
+from fedfraud_common.predictors.base import RowPredictor
 from fedfraud_common.predictors.cnn import Cnn
 
 if TYPE_CHECKING:
@@ -61,9 +62,9 @@ class Detector:
         """A row for each row of `data`: the job's `id` column if it is there, `score` and `alert`.
 
         A model with history needs `past`, the earlier payments or False; one with signals, their table.
-        `reasons` adds that many of the columns that raised each score most, with their values. `reading`
-        may hold `query`, `encoding`, `decimal` and `date_order`. A pandas or Polars table gives one of
-        its own kind, and a path or an Arrow table an Arrow table.
+        `reasons` adds that many of the columns that raised each score most, their values and effects.
+        `reading` may hold `query`, `encoding`, `decimal` and `date_order`. A pandas or Polars table gives
+        one of its own kind, and a path or an Arrow table an Arrow table.
         """
         source = SiteData(data, edges, Reading.from_settings(reading, "score")).after(past, signals)
         scores = pa.Table.from_batches(list(self.score_batches(source, reasons)))
@@ -91,15 +92,15 @@ class Detector:
         """At least one batch, in the table's order. Only derived columns are held for the whole table."""
         if not 0 <= reasons <= MAX_REASONS:
             raise FedfraudError(f"reasons must be from 0 to {MAX_REASONS}")
-        if reasons and self.model.job.needs_graph:
-            raise FedfraudError("a graph model gives no reasons: its scores rest on other rows too")
+        if reasons and not isinstance(self.model.predictor, RowPredictor):
+            raise FedfraudError(f"{self.model.job.model} gives no reasons; graph-boost does")
         source = source.under(self.model.contract)
         graph, table = self.graph_of(source), source.table
         id_column = table.find(self.model.job.id) if self.model.job.id else None
         outputs = (
             self._score_rows(table, derived_columns(self.model, source), id_column, reasons)
             if graph is None
-            else [self._score_nodes(table, graph)]
+            else [self._score_nodes(table, graph, reasons)]
         )
         for output in outputs:
             yield pa.record_batch(output)
@@ -125,38 +126,42 @@ class Detector:
             if id_column:  # Of several files, one may hold ids as numbers and the next as text.
                 ids = batch.cells(id_column)
                 output = {id_column: as_text(ids) if len(table.parts) > 1 else ids} | output
-            yield output | (self._reasons(batch, own, values, reasons) if reasons else {})
+            if reasons:
+                output |= reason_columns(
+                    self.model, values, {name: batch.cells(name) for name in given}, reasons
+                )
+            yield output
         if batch is None:
             yield ({id_column: pa.array([], pa.string())} if id_column else {}) | self._verdicts(np.empty(0))
 
-    def _reasons(self, batch: ParsableBatch, derived: Columns, values: Values, count: int) -> Output:
-        schema, rows = self.model.encoder, len(values[0])
-        words = self.model.recipe.columns if self.model.recipe else {}
-        names = pa.array([words.get(name, name) for name in schema.sources])
-        cells = pa.chunked_array(
-            as_text(pa.array(derived[name], from_pandas=True) if name in derived else batch.cells(name))
-            for name in schema.sources
-        )
-        output = {}
-        for rank, places in enumerate(
-            attribution.strongest(attribution.column_effects(schema, self.model.predictor, values), count), 1
-        ):
-            output[f"reason_{rank}"] = names.take(pa.array(places, mask=places < 0))
-            output[f"value_{rank}"] = cells.take(
-                pa.array(places * rows + np.arange(rows), mask=places < 0)
-            ).combine_chunks()
-        return output
-
-    def _score_nodes(self, table: Table, graph: Graph) -> Output:
+    def _score_nodes(self, table: Table, graph: Graph, reasons: int) -> Output:
         job, schema, predictor = self.model.job, self.model.encoder, self.model.predictor
         id_column = str(table.find(str(job.id)))
-        ids = [batch.cells(id_column) for batch in table.batches([id_column])]
-        output = {
-            id_column: pa.concat_arrays([as_text(part) for part in ids] if len(table.parts) > 1 else ids)
-        }
+        cells = _whole_columns(table, [id_column, *(schema.kinds if reasons else ())])
         values = schema.values(table.read(schema.kinds) if schema.kinds else {}, graph)
-        if not (isinstance(predictor, Agnn) and len(predictor.classes) > 2):
-            return output | self._verdicts(predictor.margins(schema, values, graph))
-        class_scores = predictor.class_scores(schema, values, graph)
-        likeliest = pa.array(predictor.classes).take(class_scores.argmax(axis=1))
-        return output | self._verdicts(fraud_log_odds(class_scores)) | {"class": likeliest}
+        output = {id_column: cells[id_column]}
+        if isinstance(predictor, Agnn) and len(predictor.classes) > 2:
+            class_scores = predictor.class_scores(schema, values, graph)
+            likeliest = pa.array(predictor.classes).take(class_scores.argmax(axis=1))
+            return output | self._verdicts(fraud_log_odds(class_scores)) | {"class": likeliest}
+        output |= self._verdicts(predictor.margins(schema, values, graph))
+        return output | (reason_columns(self.model, values, cells, reasons) if reasons else {})
+
+
+def _whole_columns(table: Table, names: list[str]) -> Output:
+    """As they are stored; or as text if there are several files, whose types may differ."""
+    pieces: dict[str, list[pa.Array]] = {name: [] for name in names}
+    for batch in table.batches(names):
+        for name, own in pieces.items():
+            own.append(as_text(batch.cells(name)) if len(table.parts) > 1 else batch.cells(name))
+    return {name: pa.concat_arrays(own) for name, own in pieces.items()}
+
+
+def ranked(batches: Iterable[pa.RecordBatch]) -> list[pa.RecordBatch]:
+    """Scores, highest first, and ties in their order. Without an id, `row` says which row each was."""
+    scores = pa.Table.from_batches(list(batches))
+    if scores.column_names[0] == "score":
+        scores = scores.add_column(0, "row", pa.array(np.arange(1, scores.num_rows + 1)))
+    return scores.sort_by([("score", "descending")]).to_batches() or [
+        pa.RecordBatch.from_pylist([], scores.schema)
+    ]

@@ -162,3 +162,13 @@ def test_the_value_caught_is_never_summed_from_text():
     model = model.model_copy(update={"job": model.job.model_copy(update={"amount": "amount"})})
     with pytest.raises(FedfraudError, match="column 'amount'"):
         evaluate(model, source(table))
+
+
+@pytest.mark.parametrize("start", [0, 1_767_225_600])
+def test_a_time_that_is_a_number_of_seconds_has_the_same_days(start):
+    table = payments().assign(card=np.arange(3000) % 1500)
+    seconds = table.assign(time=(table.time - pd.Timestamp("2026-01-01")).dt.total_seconds() + start)
+    model = fedfraud.simulate(seconds, "fraud", model="logistic", time="time", entity="card").model
+    scores, times = model.score(seconds).score.to_numpy(), seconds.time.to_numpy()
+    expected = card_precision(scores, table.fraud.to_numpy() == 1, table.card.to_numpy() + 1, times, 3)
+    assert evaluate(model.model, source(seconds), top_cards=3).card_precision == pytest.approx(expected)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from fedfraud.scoring.reasons import score_effects
 from fedfraud.scoring.serving.fields import ABSENT, JsonRecord, optional_cell, read_column, required_cells
 from fedfraud.scoring.serving.payment_reader import PaymentReader
 from fedfraud_client.data import json_values
@@ -95,7 +96,7 @@ class RecordScorer:
             result: JsonRecord = {"score": score, "alert": int(score >= self.model.threshold)}
             results.append(result if id is ABSENT else {"id": id} | result)
         if reasons:
-            effects = attribution.column_effects(self.model.encoder, self.model.predictor, verdicts.values)
+            effects = score_effects(self.model, verdicts.values)
             for row, places in enumerate(attribution.strongest(effects, reasons).T):
                 results[row]["reasons"] = [
                     self._reason(parsed.records[row], verdicts.values[:, row], place)

@@ -12,10 +12,10 @@ from fedfraud.scoring.serving.records import Parsed, RecordScorer
 from fedfraud.scoring.serving.signal_feed import SignalFeed
 from fedfraud.scoring.serving.stores import StoreError, is_redis, open_store
 from fedfraud_client.data.source import Reading, open_table
+from fedfraud_client.training.payments import read_payments
 from fedfraud_common import files
 from fedfraud_common.arrays import Floats
 from fedfraud_common.errors import FedfraudError
-from fedfraud_common.features.columns import Kind, instant_of
 from fedfraud_common.features.history import Payments
 
 log = logging.getLogger("fedfraud.service")
@@ -81,17 +81,7 @@ class Enrichment:
 
     def _past(self, data: str, scorer: RecordScorer, reader: PaymentReader) -> Payments:
         table = open_table(data, self._sources.reading or Reading()).under(scorer.model.contract)
-        recipe, id = reader.recipe, scorer.id and table.find(scorer.id)
-        kinds = {name: kind for name, kind in reader.fields.items() if name != recipe.time}
-        kinds |= {instant_of(recipe.time): Kind.INSTANT} | ({id: Kind.IDENTITY} if id else {})
-        read = table.read(kinds)
-        past = Payments(
-            read[str(recipe.entity)],
-            read[instant_of(recipe.time)],
-            read[str(recipe.amount)],
-            [read[name] for name in recipe.signals],
-            read[id] if id else None,
-        )
+        past = read_payments(table, reader.recipe, scorer.id)
         for warning in table.warnings:
             log.warning("%s", warning)
         log.info("Read %s past payments", f"{len(past.cards):,}")

@@ -86,6 +86,13 @@ class Model(Record, tag="model"):
         require(len(self.profile.features) == len(self.encoder.features), "the profile is of other features")
         return self
 
+    def __str__(self) -> str:
+        columns, sites = len(self.encoder.kinds), len(self.members)
+        return f"{self.job.model} on {columns} columns, from {sites} sites, alerting at {self.threshold:.3g}"
+
+    def __repr__(self) -> str:
+        return f"<Model {self}>"
+
     @property
     def given_kinds(self) -> dict[str, Kind]:
         """The encoder's columns that come from the data as they are, and not from the recipe."""

@@ -8,7 +8,7 @@ from fedfraud.evaluation.bootstrap import Contrast
 from fedfraud.evaluation.drift import Change
 from fedfraud.evaluation.segments import Segment
 from fedfraud.scoring.model_name import ModelName
-from fedfraud_common.metrics.curves import Budget, Metrics
+from fedfraud_common.metrics.curves import Budget, Metrics, shown
 from fedfraud_common.metrics.intervals import Intervals
 from fedfraud_common.serialization import Record
 
@@ -62,6 +62,10 @@ class Evaluation(Detection):
     notes: tuple[str, ...] = ()
     cautions: tuple[str, ...] = ()
     """Reasons not to trust the model, or these figures."""
+
+    def __repr__(self) -> str:
+        measured = f", average precision {shown(self.metrics.average_precision)}" if self.metrics else ""
+        return f"<Evaluation of {self.model.method} on {self.rows:,} rows{measured}>"
 
     @property
     def findings(self) -> list[str]:

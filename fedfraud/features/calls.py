@@ -52,6 +52,8 @@ class Layout:
     """The column for `PREFIX.ROLE`, where a further file's differs from the calls'."""
 
     def find(self, records: Table) -> dict[str, str]:
+        if unknown := self.columns.keys() - _SICHUAN.keys():
+            raise FedfraudError(f"{min(unknown)!r} is no role; the roles are {', '.join(_SICHUAN)}")
         named = {role: records.require(name) for role, name in self.columns.items()}
         found = _present(records, _SICHUAN) | named
         if lacking := [role for role in _REQUIRED if role not in found]:

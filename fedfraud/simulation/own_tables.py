@@ -8,6 +8,7 @@ from typing import TypeGuard
 
 import numpy as np
 
+from fedfraud.frames import is_index
 from fedfraud.simulation.sites import Share
 from fedfraud_client.data.files import Data, MemoryTable
 from fedfraud_client.data.source import Reading, SiteData, open_edges, open_table
@@ -18,8 +19,6 @@ from fedfraud_common.limits import MAX_SITES
 from fedfraud_common.secagg.roster import SITE_NAME
 
 BySite = Mapping[str, Data]
-
-_PANDAS_INDEX = "__index_level_"
 
 
 def is_by_site(data: object) -> TypeGuard[BySite]:
@@ -71,7 +70,7 @@ def _checked(name: object) -> str:
 
 def _require_same_columns(tables: Mapping[str, Table], ignored: set[str]) -> None:
     names = {column_key(name): name for table in tables.values() for name in table.names}
-    ignored |= {key for key, name in names.items() if name.startswith(_PANDAS_INDEX)}
+    ignored |= {key for key, name in names.items() if is_index(name)}
     for site, table in tables.items():
         if lacking := [name for key, name in names.items() if key not in ignored and not table.find(name)]:
             raise FedfraudError(

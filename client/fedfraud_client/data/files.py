@@ -62,7 +62,7 @@ class MemoryTable:
     def __init__(self, frame: Frame) -> None:
         try:
             table = pa.table(frame)
-        except (pa.ArrowException, TypeError, ValueError) as error:
+        except (pa.ArrowException, TypeError, ValueError, KeyError) as error:
             raise SiteError(
                 Code.UNREADABLE_DATA, f"expected a path, or a pandas, Polars or Arrow table: {error}"
             ) from error

@@ -73,6 +73,12 @@ class Summary(Record):
     no_skill: bool = False
     """With `intervals`, of the `headline`'s rows."""
 
+    def __repr__(self) -> str:
+        measured = ""
+        if headline := self.headline:
+            measured = f", {headline[0]} average precision {shown(headline[1].average_precision)}"
+        return f"<Summary of {self.model} at {self.sites} sites{measured}>"
+
     @property
     def headline(self) -> tuple[str, Metrics] | None:
         """The most independent held-out rows, and their metrics. Training rows would flatter the model."""

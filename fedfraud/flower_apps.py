@@ -5,7 +5,7 @@ deploy/flower holds the app that `flwr run` takes, and docs/flower.md says how t
 
 import logging
 import time
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from flwr.app import Context
@@ -14,6 +14,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from fedfraud import overwriting
 from fedfraud.reports import publish
+from fedfraud.site_service import write_report
 from fedfraud_client.folder import LOG, SiteFolder
 from fedfraud_client.transport.app import forgetful_client_app
 from fedfraud_common import files
@@ -69,6 +70,8 @@ def _open_site(context: Context) -> SiteFolder:
 def _logging_site(path: Path) -> SiteFolder:
     """Flower may stream a node's output to whoever started the run, so details go only to the site's file."""
     site = SiteFolder(path)
+    site.on_model = partial(write_report, site)
+    (path / LOG).touch(0o600)
     handler = logging.FileHandler(path / LOG, encoding="utf-8")
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     site.log.addHandler(handler)

@@ -26,10 +26,6 @@ def check_destination(path: Path, *inputs: str | Path | None) -> None:
     overwriting.refuse_inputs(path, *inputs)
 
 
-def refuse_to_overwrite(path: Path, *inputs: str | Path | None) -> None:
-    overwriting.refuse_inputs(path, *inputs)
-
-
 def write_table(batches: Iterable[pa.RecordBatch], path: Path) -> int:
     """Write at least one batch, and return how many rows there were."""
     check_destination(path)

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from fedfraud import overwriting
 from fedfraud.cli import options
 from fedfraud.cli.options import DataArgument, DateOrder, Decimal, Edges, Encoding, ModelArgument, Query
 from fedfraud_common.errors import FedfraudError
@@ -57,12 +58,11 @@ def evaluate(
     from fedfraud.evaluation.decisions import evaluate_decisions
     from fedfraud.evaluation.evaluate import evaluate as evaluate_rows
     from fedfraud_common.model import Model
-    from fedfraud_server.runtime.outcome import METRICS_FILE
 
     if require_better and not against:
         raise FedfraudError("--require-better needs --against, the model that is in use")
-    if out and (out / METRICS_FILE).exists():
-        raise FedfraudError(f"{out} holds a job's report, which this would replace; choose another --out")
+    if out:
+        overwriting.check_folder(out, overwriting.EVALUATION_RESULTS)
     source = options.source(data, edges, query, encoding, decimal, date_order, declare)
     source = source.after(options.past_of(past, no_past), signals)
     asked = (against, top_cards, by or (), since.date() if since else None)
@@ -100,11 +100,10 @@ def calibrate(
     declare: options.Declare = None,
 ) -> None:
     """Write a copy of a model whose probabilities and threshold fit your own rows."""
-    from fedfraud import output
     from fedfraud.evaluation.calibrate import calibrate as refit
     from fedfraud_common.model import Model
 
-    output.refuse_to_overwrite(out, model, data, edges, past, signals)
+    overwriting.check(out, overwriting.MODEL, model, data, edges, past, signals)
     source = options.source(data, edges, query, encoding, decimal, date_order, declare)
     result = refit(Model.load(model), source.after(options.past_of(past, no_past), signals), alert_rate)
     options.show_warnings(source.table)

@@ -16,7 +16,6 @@ from fedfraud.cli.options import (
     OutFile,
     Query,
 )
-from fedfraud_common.errors import FedfraudError
 
 app = options.new_group()
 
@@ -77,17 +76,13 @@ def inspect(
 @app.command()
 def export(
     model: ModelArgument,
-    format: Annotated[str, typer.Option(help="Only onnx.")] = "onnx",
+    format: Annotated[str, typer.Option(help="onnx, or xgboost for a boost model.")] = "onnx",
     out: Annotated[Path | None, typer.Option(help="The file to write.  [default: beside the model]")] = None,
 ) -> None:
-    """Write a table model as ONNX, so that other systems can score without fedfraud."""
-    from fedfraud import output
-    from fedfraud.scoring import onnx_export
-    from fedfraud_common import files
+    """Write a table model in another format, so that other systems can score without fedfraud."""
+    from fedfraud.scoring.export import suffix_of, write_export
     from fedfraud_common.model import Model
 
-    if format.lower() != "onnx":
-        raise FedfraudError(f"unknown format {format!r}; the only one is onnx")
-    output.refuse_to_overwrite(out := out or model.with_suffix(".onnx"), model)
-    files.write(out, onnx_export.to_onnx(Model.load(model)).SerializeToString())
+    out = out or model.with_suffix(suffix_of(format))
+    write_export(Model.load(model), format, out)
     print(f"Wrote {out}")

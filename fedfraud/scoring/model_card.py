@@ -98,11 +98,14 @@ def _shared(model: Model) -> str:
 def category_names(model: Model, table: Table) -> dict[int, str]:
     """A model holds only hashes of categories. Someone who has the values can put names to them."""
     columns = [feature.column for feature in model.encoder.features if feature.buckets]
-    words: set[str | None] = set()
+    words: set[tuple[str, str]] = set()
     for batch in table.batches(columns) if columns else ():
         for column in columns:
-            words.update(as_text(batch.cells(column)).unique().to_pylist())
-    return {category_bucket(word): (word or "").strip() or "(blank)" for word in sorted(words, key=str)}
+            words.update((column, word or "") for word in as_text(batch.cells(column)).unique().to_pylist())
+    names = {
+        category_bucket(word, model.contract.gaps_of(column)): word.strip() for column, word in sorted(words)
+    }
+    return names | {category_bucket(None): "(blank)"}
 
 
 def rules(model: Model, names: Mapping[int, str]) -> Iterator[str]:

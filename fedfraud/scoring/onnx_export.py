@@ -1,18 +1,21 @@
 """A table model as an ONNX graph: encoding, predictor, calibration and threshold.
 
-Each column is an input of shape [rows]. ONNX can neither tidy text nor parse dates, so a category must
-come as `columns.plain_text` spells it, and a time as seconds since 1970 on the clock as written.
+Each column is an input of shape [rows]. ONNX can neither change case reliably nor parse dates, so a
+category must come in lower case, and a time as seconds since 1970 on the local clock.
 """
 
-import itertools
+import re
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from fedfraud.scoring.onnx_graph import Graph, plain_text
+from fedfraud_client.data.numbers import LARGEST
 from fedfraud_common.errors import FedfraudError
-from fedfraud_common.features.columns import CATEGORY_BITS, Kind
+from fedfraud_common.features.columns import CATEGORY_BITS, Kind, category_bucket
+from fedfraud_common.features.contract import Contract
 from fedfraud_common.features.schema import DAY, HOUR, MAX_SCALED, THURSDAY, Feature, Schema
 from fedfraud_common.metrics.calibration import Calibration
 from fedfraud_common.model import Model
@@ -32,40 +35,15 @@ _IR_VERSION = 10
 _AT_LEAST, _MEMBER = 2, 6  # TreeEnsemble's BRANCH_GTE and BRANCH_MEMBER.
 
 
-class _Graph:
-    def __init__(self) -> None:
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: list[TensorProto] = []
-        self._names = (f"fedfraud/{number}" for number in itertools.count())
-
-    def __call__(self, operator: str, *inputs: Any, output: str | None = None, **attributes: Any) -> str:
-        """Add a node. An input that is not a name becomes a constant."""
-        names = [given if isinstance(given, str) else self._constant(given) for given in inputs]
-        self.nodes.append(
-            helper.make_node(operator, names, [output := output or next(self._names)], **attributes)
-        )
-        return output
-
-    def _constant(self, value: Any) -> str:
-        self.constants.append(numpy_helper.from_array(np.asarray(value), name := next(self._names)))
-        return name
-
-    def floats(self, value: str) -> str:
-        return self("Cast", value, to=TensorProto.FLOAT)
-
-    def doubles(self, value: str) -> str:
-        return self("Cast", value, to=TensorProto.DOUBLE)
-
-
 def to_onnx(model: Model) -> onnx.ModelProto:
     if model.job.needs_graph:
         raise FedfraudError(f"{model.job.model} needs a graph; only table models can be exported")
-    graph, schema, predictor = _Graph(), model.encoder, model.predictor
+    graph, schema, predictor = Graph(), model.encoder, model.predictor
     if clash := {"score", "alert"} & schema.kinds.keys():
         raise FedfraudError(
             f"the column {clash.pop()!r} has the name of an ONNX output; rename it and train again"
         )
-    values = [graph("Unsqueeze", _values(graph, feature), [1]) for feature in schema.features]
+    values = [graph("Unsqueeze", _values(graph, feature, model.contract), [1]) for feature in schema.features]
     if isinstance(predictor, Trees):
         margins = _trees(graph, predictor, schema, values)
     elif isinstance(predictor, Logistic):
@@ -107,29 +85,41 @@ def to_onnx(model: Model) -> onnx.ModelProto:
     )
 
 
-def _values(graph: _Graph, feature: Feature) -> str:
-    """As `Schema.values`."""
+def _values(graph: Graph, feature: Feature, contract: Contract) -> str:
+    """As the readers and `Schema.values`."""
     if feature.view == "category":
-        hashed = graph("MurmurHash3", feature.column, domain="com.microsoft", positive=1, seed=0)
+        hashed = graph(
+            "MurmurHash3", plain_text(graph, feature.column), domain="com.microsoft", positive=1, seed=0
+        )
         bucket = graph("Mod", graph("Cast", hashed, to=TensorProto.INT64), np.int64(2**CATEGORY_BITS))
-        codes = [float(code) for code in range(1, feature.width)]
+        codes = {bucket: float(code) for code, bucket in enumerate(feature.buckets, 1)}
+        for gap in contract.gaps_of(feature.column):
+            codes[category_bucket(gap, gaps=set())] = codes.get(category_bucket(None), 0.0)
         return graph(
             "LabelEncoder",
             bucket,
             domain="ai.onnx.ml",
-            keys_int64s=feature.buckets,
-            values_floats=codes,
+            keys_int64s=sorted(codes),
+            values_floats=[codes[bucket] for bucket in sorted(codes)],
             default_float=0.0,
         )
     if feature.view == "number":
-        return feature.column
+        value = graph(
+            "Where",
+            graph("Greater", feature.column, np.float32(LARGEST)),
+            np.float32(LARGEST),
+            feature.column,
+        )
+        for gap in (gap for gap in contract.gaps if re.fullmatch(r"-?\d+(?:\.\d+)?", gap)):
+            value = graph("Where", graph("Equal", value, np.float32(gap)), np.float32(np.nan), value)
+        return value
     unit, shift, cycle = (HOUR, 0, 24) if feature.view == "hour" else (DAY, THURSDAY, 7)
     count = graph("Add", graph("Floor", graph("Div", feature.column, float(unit))), float(shift))
     whole_cycles = graph("Mul", graph("Floor", graph("Div", count, float(cycle))), float(cycle))
     return graph.floats(graph("Sub", count, whole_cycles))
 
 
-def _dense(graph: _Graph, schema: Schema, values: list[str]) -> str:
+def _dense(graph: Graph, schema: Schema, values: list[str]) -> str:
     """As `Schema.dense`."""
     blocks = []
     for feature, width, value in zip(schema.features, schema.dense_widths, values, strict=True):
@@ -154,7 +144,7 @@ def _dense(graph: _Graph, schema: Schema, values: list[str]) -> str:
     return graph("Concat", *blocks, axis=1)
 
 
-def _cnn(graph: _Graph, cnn: Cnn, schema: Schema, hidden: str) -> str:
+def _cnn(graph: Graph, cnn: Cnn, schema: Schema, hidden: str) -> str:
     inputs = sum(schema.dense_widths)
     layers = split_layers(cnn.parameters, layer_shapes(inputs))
     if inputs > MAX_LENGTH:
@@ -171,7 +161,7 @@ def _cnn(graph: _Graph, cnn: Cnn, schema: Schema, hidden: str) -> str:
     return graph("MatMul", graph.doubles(logits), [[-1.0], [1.0]])
 
 
-def _trees(graph: _Graph, trees: Trees, schema: Schema, values: list[str]) -> str:
+def _trees(graph: Graph, trees: Trees, schema: Schema, values: list[str]) -> str:
     is_leaf = trees.feature == LEAF
     roots = trees.bounds[:-1]
     constant = float(trees.value[roots[is_leaf[roots]]].sum(dtype=np.float64))

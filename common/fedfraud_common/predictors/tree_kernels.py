@@ -62,7 +62,7 @@ def plan_routes(bounds: Ints, feature: Ints, left: Ints, right_bins: NDArray[np.
 
 
 @kernel
-def _child(routes: Routes, node: np.uint32, found: np.uint8) -> np.uint32:
+def next_node(routes: Routes, node: np.uint32, found: np.uint8) -> np.uint32:
     word = routes.right_bins[node, found >> np.uint8(6)]
     return np.uint32(routes.left[node] + ((word >> np.uint64(found & 63)) & np.uint64(1)))
 
@@ -91,7 +91,7 @@ def find_leaves(
     for _ in range(routes.depths[tree]):
         for row in range(rows):
             at = leaves[row]
-            leaves[row] = _child(routes, at, bins[routes.feature[at], np.uint64(start + row)])
+            leaves[row] = next_node(routes, at, bins[routes.feature[at], np.uint64(start + row)])
 
 
 @kernel
@@ -102,7 +102,7 @@ def add_leaf_values(routes: Routes, values: Floats, bins: Bytes, first: int, tot
             for tree in range(len(routes.depths)):
                 at = np.uint32(routes.bounds[tree])
                 for _ in range(routes.depths[tree]):
-                    at = _child(routes, at, bins[routes.feature[at], first + row])
+                    at = next_node(routes, at, bins[routes.feature[at], first + row])
                 totals[row] += values[at]
         return
     leaves, near = np.empty(BLOCK, np.uint32), np.empty(BLOCK, np.uint8)

@@ -15,7 +15,7 @@ def assert_agrees(exported, detector, table):
     readers = {
         "tensor(float)": lambda column: column.to_numpy(np.float32),
         "tensor(double)": lambda column: (column - pd.Timestamp(0)).dt.total_seconds().to_numpy(),
-        "tensor(string)": lambda column: column.fillna("").to_numpy(object),
+        "tensor(string)": lambda column: np.array([text.lower() for text in column.fillna("")], object),
     }
     scores, alerts = session.run(
         None, {given.name: readers[given.type](table[given.name]) for given in session.get_inputs()}
@@ -50,3 +50,23 @@ def test_the_command(tmp_path):
     detector = fedfraud.simulate(payments(), "fraud", trees=8, out=tmp_path).model
     run("export", tmp_path / "model.fedfraud", "--format", "onnx")
     assert_agrees(onnx.load(tmp_path / "model.onnx"), detector, payments(100, 1))
+
+
+def test_lower_case_is_all_that_a_caller_must_do_to_a_category():
+    shops = [
+        "GIFT CARDS     LONDON",
+        "Große Spielhalle",
+        "Fuß",
+        "ΟΔΟΣ\N{NO-BREAK SPACE}1",
+        " a\tb ",
+        "?",
+        "x",
+    ]
+    table = payments(4000).assign(shop=np.resize(shops, 4000), limit=np.resize([-999, 5, 7, 9, np.inf], 4000))
+    table.loc[table.shop.isin(shops[:6:2]) & (table.limit > 6), "fraud"] = 1
+    for model in ("boost", "logistic"):
+        detector = fedfraud.simulate(table, "fraud", sites=1, model=model, gaps="-999", **QUICK[model]).model
+        (shop,) = (feature for feature in detector.model.encoder.features if feature.column == "shop")
+        assert len(shop.buckets) == len(shops)
+        for rows in (table[:70].replace({"?": "N/A"}), table[:3].assign(shop="")):
+            assert_agrees(to_onnx(detector.model), detector, rows)

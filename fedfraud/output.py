@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -17,6 +19,8 @@ from fedfraud_common import files
 from fedfraud_common.errors import FedfraudError
 
 _PARQUET_MARK = {b"fedfraud": b"table"}
+_NO_HEADER = pyarrow.csv.WriteOptions(include_header=False)
+_FIRST_WITH_EXPONENT = 1e10
 _SCORES = rb'"score","alert"(,"[a-z]+_\d+")*'
 
 
@@ -36,13 +40,15 @@ def write_table(batches: Iterable[pa.RecordBatch], path: Path) -> int:
         overwriting.check(path, _csv_mark(first.schema.names))
     elif overwriting.holds_anything(path) and not _is_our_parquet(path):
         raise overwriting.not_ours(path)
-    open_writer = pyarrow.csv.CSVWriter if as_csv else pyarrow.parquet.ParquetWriter
-    with (
-        files.replacing(path) as file,
-        open_writer(file, first.schema.with_metadata(_PARQUET_MARK)) as writer,
-    ):
+    with files.replacing(path) as file, ExitStack() as stack:
+        if as_csv:
+            pyarrow.csv.write_csv(first[:0], file)
+            write = partial(pyarrow.csv.write_csv, output_file=file, write_options=_NO_HEADER)
+        else:
+            schema = first.schema.with_metadata(_PARQUET_MARK)
+            write = stack.enter_context(pyarrow.parquet.ParquetWriter(file, schema)).write_batch
         for batch in chain([first], pieces):
-            writer.write_batch(batch)
+            write(batch)
             rows += batch.num_rows
     return rows
 
@@ -60,6 +66,17 @@ def _is_our_parquet(path: Path) -> bool:
         return False
 
 
+def _in_full(column: pa.Array) -> pa.Array:
+    """Arrow would write a long id as 2.02603e+10, and every time with six decimals."""
+    if pa.types.is_timestamp(column.type):
+        with suppress(pa.ArrowInvalid):
+            return column.cast(pa.timestamp("s", column.type.tz))
+    is_long = (
+        pa.types.is_floating(column.type) and (pc.max(pc.abs(column)).as_py() or 0) >= _FIRST_WITH_EXPONENT
+    )
+    return as_text(column) if is_long or pa.types.is_decimal(column.type) else column
+
+
 def _inert(batch: pa.RecordBatch) -> pa.RecordBatch:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
 
@@ -71,5 +88,5 @@ def _inert(batch: pa.RecordBatch) -> pa.RecordBatch:
             else text
         )
 
-    columns = [escaped(as_text(column)) if is_text(column) else column for column in batch.columns]
+    columns = [escaped(column) if is_text(column) else _in_full(column) for column in batch.columns]
     return pa.record_batch(columns, names=escaped(pa.array(batch.schema.names)).to_pylist())

@@ -1,20 +1,22 @@
 """site.toml: where a site's data is, how to read it, what jobs may be about and what may leave."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 import tomli_w
-from pydantic import AfterValidator
+from pydantic import AfterValidator, TypeAdapter, model_validator
 
 from fedfraud_client.data.source import Reading
 from fedfraud_client.mandate import Mandate
 from fedfraud_client.policy import Policy
+from fedfraud_common.features.roles import Names
 from fedfraud_common.protocol.transport import Address
 from fedfraud_common.secagg.roster import SiteName
 from fedfraud_common.serialization import require
 
 FORMAT_VERSION = 2
 
+_NAMES: TypeAdapter[tuple[str, ...]] = TypeAdapter(Names)
 _HEADING = """\
 # This site's data and policy. It is read afresh for every job, and a stricter list ends an open one.
 #   columns     the only columns whose names and masked sums may leave
@@ -28,6 +30,7 @@ _HEADING = """\
 #   approve     "each" makes every job wait for `fedfraud client approve`
 #   kinds       what each column holds: number, category, time, key or ignore. These were guessed, as
 #               were zone (of the local clock), time_unit, decimal and date_order. Correct what is wrong
+#   lacks       columns that the others have and this site has not. The model can then tell its rows apart
 
 """
 
@@ -54,6 +57,21 @@ class SiteSettings(Policy, Mandate, Reading):
     """Another of the coordinator's names than the one in the kit."""
     proxy: Annotated[str, AfterValidator(_checked_proxy)] | None = None
     benefit_report: bool = True
+
+    @model_validator(mode="after")
+    def _check_lacks(self) -> Self:
+        for role in filter(None, (self.label, self.id, self.entity, self.time, self.amount, *self.keys)):
+            require(not self.may_lack(role), f"{role!r} has a role, so it cannot be under `lacks`")
+        return self
+
+    @model_validator(mode="before")
+    @classmethod
+    def _list_what_it_lacks(cls, written: Any) -> Any:
+        """To declare a column lacking is to let its name out."""
+        if not isinstance(written, dict) or not written.get("lacks"):
+            return written
+        listed, lacking = (_NAMES.validate_python(written.get(key, ())) for key in ("columns", "lacks"))
+        return written | {"columns": tuple(dict.fromkeys(listed + lacking))}
 
     def text(self) -> str:
         written = self.model_dump(exclude_none=True)

@@ -68,6 +68,7 @@ def join(
 ) -> None:
     """Install the coordinator's kit: its address, its authority and this site's certificate."""
     from fedfraud.cli.display import printable
+    from fedfraud.cli.kit_check import show_differences
     from fedfraud_client.enrolment import authority_fingerprint
     from fedfraud_client.folder import SiteFolder
 
@@ -75,6 +76,7 @@ def join(
     joined = folder.enrolment.join(kit, fingerprint, replace_authority=replace_authority)
     advice = "as you expected" if fingerprint else "which you should confirm with the coordinator"
     print(f"The authority's fingerprint is {authority_fingerprint(joined)}, {advice}.")
+    show_differences(folder, joined.agreed)
     print(printable(f"{folder.name} will connect to {joined.address}. Next: fedfraud client check {site}"))
 
 

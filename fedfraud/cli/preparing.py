@@ -106,7 +106,7 @@ def calls(
         _pairs(column, "--column PREFIX.ROLE=NAME"),
     )
     done = convert_calls(
-        open_table(records, reading),
+        table := open_table(records, reading),
         open_table(subscribers, reading) if subscribers else None,
         layout,
         out,
@@ -115,6 +115,7 @@ def calls(
     )
     print(f"{done.records:,} records give {done.nodes:,} subscribers: {out / NODES_FILE}")
     print(f"{done.edges:,} edges, {done.outside_edges:,} of them to outside numbers: {out / EDGES_FILE}")
+    options.show_warnings(table)
     if done.unowned_records:
         print(f"Left out {done.unowned_records:,} records without a subscriber's number.")
 

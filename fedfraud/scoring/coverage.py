@@ -1,7 +1,10 @@
 """Noticing a column that tells a model nothing: wholly blank, or with no value that it was trained on."""
 
+from typing import Self
+
 import numpy as np
 
+from fedfraud_client.data.table import Table
 from fedfraud_common.arrays import Values
 from fedfraud_common.features.columns import category_bucket
 from fedfraud_common.model import Model
@@ -21,7 +24,7 @@ class Coverage:
         }
         self._blank = set(self._silent)
 
-    def add(self, values: Values) -> None:
+    def add(self, values: Values) -> Self:
         self._rows += len(values[0])
         for place, feature in list(self._silent.items()):
             column = values[place]
@@ -34,6 +37,11 @@ class Coverage:
                 del self._silent[place]
             elif not blank:
                 self._blank.discard(place)
+        return self
+
+    def report(self, table: Table) -> None:
+        for warning in self.warnings():
+            table.warn(warning)
 
     def warnings(self) -> list[str]:
         """Of columns where so many rows like those in training would hardly all be so."""

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
+from fedfraud.scoring.coverage import Coverage
 from fedfraud.scoring.derived import derived_columns
 from fedfraud.scoring.reasons import reason_columns
 from fedfraud_client.data.batches import as_text
@@ -57,17 +59,19 @@ class Detector:
         past: Past = None,
         signals: Signals = None,
         reasons: int = 0,
-        **reading: str | None,
+        **reading: object,
     ) -> Any:
         """A row for each row of `data`: the job's `id` column if it is there, `score` and `alert`.
 
         A model with history needs `past`, the earlier payments or False; one with signals, their table.
         `reasons` adds that many of the columns that raised each score most, their values and effects.
-        `reading` may hold `query`, `encoding`, `decimal` and `date_order`. A pandas or Polars table gives
-        one of its own kind, and a path or an Arrow table an Arrow table.
+        `reading` may hold `query`, `encoding` and the contract's keys, such as `zone`. A pandas or Polars
+        table gives one of its own kind, and a path or an Arrow table an Arrow table.
         """
         source = SiteData(data, edges, Reading.from_settings(reading, "score")).after(past, signals)
         scores = pa.Table.from_batches(list(self.score_batches(source, reasons)))
+        for warning in source.table.warnings:
+            warnings.warn(warning, stacklevel=2)
         library = type(data).__module__.partition(".")[0]
         if library == "polars":
             return sys.modules[library].from_arrow(scores)
@@ -117,11 +121,13 @@ class Detector:
     ) -> Iterator[Output]:
         schema, given, batch, start = self.model.encoder, self.model.given_kinds, None, 0
         names = [*given, *([id_column] if id_column else [])] or table.names[:1]
+        coverage = Coverage(self.model)
         for batch in table.batches(names):
             rows = slice(start, start + len(batch.cells(names[0])))
             start = rows.stop
             own = {name: column[rows] for name, column in derived.items()}
             values = schema.values(batch.parse(given) | own)
+            coverage.add(values)
             output = self._verdicts(self.model.predictor.margins(schema, values))
             if id_column:  # Of several files, one may hold ids as numbers and the next as text.
                 ids = batch.cells(id_column)
@@ -131,6 +137,7 @@ class Detector:
                     self.model, values, {name: batch.cells(name) for name in given}, reasons
                 )
             yield output
+        coverage.report(table)
         if batch is None:
             yield ({id_column: pa.array([], pa.string())} if id_column else {}) | self._verdicts(np.empty(0))
 
@@ -139,6 +146,7 @@ class Detector:
         id_column = str(table.find(str(job.id)))
         cells = _whole_columns(table, [id_column, *(schema.kinds if reasons else ())])
         values = schema.values(table.read(schema.kinds) if schema.kinds else {}, graph)
+        Coverage(self.model).add(values).report(table)
         output = {id_column: cells[id_column]}
         if isinstance(predictor, Agnn) and len(predictor.classes) > 2:
             class_scores = predictor.class_scores(schema, values, graph)

@@ -4,7 +4,6 @@ import glob
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, Protocol
@@ -15,9 +14,9 @@ import pyarrow.parquet
 
 from fedfraud_client.data import formats
 from fedfraud_client.data.batches import BATCH_ROWS, Batch, Part, distinct_names, numbered
+from fedfraud_client.data.constants import with_constants
 from fedfraud_client.data.csv_file import DelimitedFile
 from fedfraud_common.errors import Code, SiteError
-from fedfraud_common.features.columns import column_key
 
 _BUFFER_BYTES = 2**16  # Without a buffer, pyarrow reads a whole row group at once.
 _NOT_DATA = re.compile(
@@ -73,27 +72,6 @@ class MemoryTable:
         return numbered(self._table.select(names).to_batches(BATCH_ROWS), names, self.origin)
 
 
-class HivePartition:
-    """A file in folders such as `channel=web`, which hold columns that the file itself lacks."""
-
-    def __init__(self, file: Part, folders: list[str]) -> None:
-        self.origin, self.separator, self._file = file.origin, file.separator, file
-        pairs = (map(unquote, folder.split("=", 1)) for folder in folders)
-        own = set(map(column_key, file.names))
-        self._values = {name: value for name, value in pairs if column_key(name) not in own}
-        self.names = distinct_names([*file.names, *self._values], self.origin)
-
-    def batches(self, names: list[str]) -> Iterator[Batch]:
-        for batch in self._file.batches(
-            [name for name in names if name in self._file.names] or self.names[:1]
-        ):
-            cells = batch.cells
-            for name, value in zip(self.names[len(self._file.names) :], self._values.values(), strict=True):
-                text = "" if value == "__HIVE_DEFAULT_PARTITION__" else value
-                cells = cells.append_column(name, pa.repeat(text, cells.num_rows))
-            yield replace(batch, cells=cells.select(names))
-
-
 def find_parts(data: Data, encoding: str) -> list[Part]:
     if not isinstance(data, str | os.PathLike):
         return [MemoryTable(data)]
@@ -103,7 +81,10 @@ def find_parts(data: Data, encoding: str) -> list[Part]:
 def _open(path: Path, encoding: str) -> Part:
     file: Part = ParquetFile(path, str(path)) if formats.is_parquet(path) else DelimitedFile(path, encoding)
     folders = list(takewhile(lambda folder: "=" in folder[1:], reversed(path.parent.parts)))
-    return HivePartition(file, folders[::-1]) if folders else file
+    pairs = (map(unquote, folder.split("=", 1)) for folder in reversed(folders))  # Hive's `channel=web`.
+    return with_constants(
+        file, {name: value.replace("__HIVE_DEFAULT_PARTITION__", "") for name, value in pairs}
+    )
 
 
 def find_files(data: str | os.PathLike[str]) -> list[Path]:

@@ -50,8 +50,8 @@ def guess_kind(name: str, sample: pa.Array) -> Guess:
     is_code = bool(column_names.CODE.search(words) and not column_names.MEASURE.search(words))
     if not is_text(sample) and not is_code and not column_names.TIME.search(words):
         return Guess(Kind.NUMBER)
-    values = pc.unique(trimmed(sample))
-    if values.to_pylist() in (["f"], ["t"]):
+    values = pc.unique(trimmed(sample)).drop_null()
+    if len(values) < 2 and values.to_pylist() in ([], ["f"], ["t"]):
         return Guess(Kind.CATEGORY)
     if not is_text(sample) or pc.mean(numbers.are_numbers(values)).as_py() > 0.5:
         return Guess(_kind_of_numbers(words, is_code, values))

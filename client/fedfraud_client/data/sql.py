@@ -61,9 +61,9 @@ def batches(database: duckdb.DuckDBPyConnection, query: str) -> Iterator[pa.Reco
 
 def typed_batches(table: Table, typings: Mapping[str, Typing]) -> Iterator[pa.RecordBatch]:
     """At least one batch. A gap is null in every column that is not as stored or text."""
-    batch = None
+    batch, zone = None, table.contract.zone
     for batch in table.batches(list(typings)):
-        yield pa.record_batch({name: _typed(batch, name, typing) for name, typing in typings.items()})
+        yield pa.record_batch({name: _typed(batch, name, typing, zone) for name, typing in typings.items()})
     if batch is None:
         raise SiteError(Code.NO_ROWS, f"{table.origin} has a header and no rows")
 
@@ -75,7 +75,7 @@ def load(database: duckdb.DuckDBPyConnection, name: str, table: Table, typings: 
         rows.insert_into(name) if place else rows.create(name)
 
 
-def _typed(batch: ParsableBatch, name: str, typing: Typing) -> pa.Array:
+def _typed(batch: ParsableBatch, name: str, typing: Typing, zone: str | None) -> pa.Array:
     if typing == "stored":
         return batch.cells(name)
     if typing == "key":
@@ -87,7 +87,7 @@ def _typed(batch: ParsableBatch, name: str, typing: Typing) -> pa.Array:
     if typing in ("whole", "number"):
         return pa.array(values, mask=np.isnan(values)).cast(pa.int64() if typing == "whole" else pa.float64())
     micros = pa.array(np.round(values * 1e6), mask=np.isnan(values)).cast(pa.int64(), safe=False)
-    return micros.cast(pa.timestamp("us", "UTC" if typing == "instant" else None))
+    return micros.cast(pa.timestamp("us", zone if typing == "instant" else None))
 
 
 def natural_typings(table: Table) -> dict[str, Typing]:
@@ -106,8 +106,6 @@ def natural_typings(table: Table) -> dict[str, Typing]:
 
 def _typing_of_head(table: Table, name: str) -> Typing:
     sample, guess = table.sample(name), table.guess(name)
-    if getattr(sample.type, "tz", None):
-        return "instant"
     if len(sample) and not is_text(sample):
         return "stored"
     if len(sample) and (typing := _typing_of_numbers(trimmed(sample))) != "text":

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from fedfraud_client.data import categories, numbers, times
 from fedfraud_client.data.batches import Batch, CellError, Part, trimmed
+from fedfraud_client.data.constants import with_constants
 from fedfraud_client.data.kinds import Guess, guess_kind
 from fedfraud_client.data.part_reader import PartReader
 from fedfraud_common import parallel
@@ -33,7 +34,7 @@ _ADVICE = {
 
 class Table:
     def __init__(self, parts: Sequence[Part], contract: Contract, warnings: list[str] | None = None) -> None:
-        self.parts = parts
+        self.parts = parts = [with_constants(part, dict.fromkeys(contract.lacks, "")) for part in parts]
         self.contract = contract
         self.origin = parts[0].origin
         self.names = parts[0].names
@@ -45,8 +46,14 @@ class Table:
     def under(self, contract: Contract) -> "Table":
         """The same rows, read by `contract` wherever this table's own leaves something open."""
         other = Table(self.parts, self.contract.over(contract), self.warnings)
-        for theirs, ours in zip(other._readers, self._readers, strict=True):
-            theirs.head = ours.head
+        if other.parts == self.parts:  # What has been read and guessed need not be again.
+            for theirs, ours in zip(other._readers, self._readers, strict=True):
+                theirs.head = ours.head
+            other._guesses = {
+                name: guess
+                for name, guess in self._guesses.items()
+                if other.contract.gaps_of(name) == self.contract.gaps_of(name)
+            }
         return other
 
     def warn(self, warning: str) -> None:
@@ -166,7 +173,7 @@ class ParsableBatch:
         if self._contract.zone is None and written.offset is not None and (written.offset == 0).all():
             self._reader.warn(
                 f"Column {name!r} is in UTC and the local clock's zone is not known, so its hours and "
-                "weekdays are UTC's. Declare `zone` if the model was trained on local times"
+                "weekdays are UTC's. Declare `zone` if they should be local"
             )
         return written.local(self._contract.zone)
 

@@ -57,6 +57,8 @@ class Contract(Record):
     """Further spellings of a gap."""
     not_gaps: dict[Name, Names] = Field(default_factory=dict, max_length=MAX_COLUMNS)
     """For a category, the values that only look like gaps, as Namibia's `NA` does."""
+    lacks: Names = ()
+    """Columns that the table need not have. They are then all gaps."""
 
     @cached_property
     def _kinds(self) -> dict[str, DeclaredKind]:
@@ -64,6 +66,9 @@ class Contract(Record):
 
     def kind_of(self, column: str) -> DeclaredKind | None:
         return self._kinds.get(column_key(column))
+
+    def may_lack(self, column: str) -> bool:
+        return column_key(column) in map(column_key, self.lacks)
 
     @cached_property
     def all_gaps(self) -> frozenset[str]:
@@ -92,7 +97,8 @@ class Contract(Record):
         filled = {name: getattr(self, name) or getattr(base, name) for name in Contract.model_fields}
         kinds = {name: kind for name, kind in base.kinds.items() if not self.kind_of(name)} | self.kinds
         gaps = tuple(dict.fromkeys(base.gaps + self.gaps))
-        merged = {"kinds": kinds, "gaps": gaps, "not_gaps": base.not_gaps | self.not_gaps}
+        lacks = tuple(dict.fromkeys(base.lacks + self.lacks))
+        merged = {"kinds": kinds, "gaps": gaps, "lacks": lacks, "not_gaps": base.not_gaps | self.not_gaps}
         return self.model_validate(self.model_dump() | filled | merged)
 
     def about(self, columns: Iterable[str]) -> "Contract":
@@ -101,4 +107,5 @@ class Contract(Record):
         fields = {name: getattr(self, name) for name in Contract.model_fields}
         for table in ("kinds", "not_gaps"):
             fields[table] = {name: said for name, said in fields[table].items() if column_key(name) in kept}
+        fields["lacks"] = tuple(name for name in self.lacks if column_key(name) in kept)
         return Contract(**fields)

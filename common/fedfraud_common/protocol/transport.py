@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator
 
 from fedfraud_common.errors import FedfraudError
+from fedfraud_common.features.contract import Contract
+from fedfraud_common.features.roles import Name
 from fedfraud_common.limits import MAX_MESSAGE_BYTES
 from fedfraud_common.serialization import Record
 
@@ -39,6 +41,13 @@ def _checked(address: str) -> str:
 Address = Annotated[str, AfterValidator(_checked)]
 
 
+class Agreed(Record):
+    """What the federation last trained on, so that a new member sees at once what it lacks."""
+
+    label: Name
+    contract: Contract
+
+
 class Kit(Record):
     """What `server approve` hands a site. Nothing in it is secret."""
 
@@ -46,3 +55,4 @@ class Kit(Record):
     address: Address
     authority: str
     certificate: str
+    agreed: Agreed | None = None

@@ -14,6 +14,7 @@ from fedfraud_common.protocol import flower
 from fedfraud_common.secagg.roster import Roster
 from fedfraud_server.grids.base import InterruptedJobError
 from fedfraud_server.grids.grpc_grid import GrpcGrid
+from fedfraud_server.runtime.progress import Progress
 from fedfraud_server.secagg import preflight
 from fedfraud_server.secagg.federation import DeadlineError
 from fedfraud_server.service.folder import CoordinatorFolder
@@ -138,7 +139,8 @@ class Coordinator:
 
     def _check(self, queue: JobQueue, queued: QueuedJob, roster: Roster) -> None:
         nodes = {name: flower.node_id(name) for name in roster.names}
-        if problems := preflight.dry_run(self._grid, queued.job, roster, nodes):
+        progress = Progress(lambda event: queue.report(queued.id, event))
+        if problems := preflight.dry_run(self._grid, queued.job, roster, nodes, progress):
             raise FedfraudError("\n".join(problems))
 
     def _train(self, queue: JobQueue, queued: QueuedJob, roster: Roster) -> None:

@@ -10,8 +10,10 @@ from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKey
 
 from fedfraud_common import files
 from fedfraud_common.errors import FedfraudError
+from fedfraud_common.features.contract import Contract
 from fedfraud_common.limits import MAX_SITES
-from fedfraud_common.protocol.transport import Address, Kit, split_address
+from fedfraud_common.model import MODEL_FILE, Model
+from fedfraud_common.protocol.transport import Address, Agreed, Kit, split_address
 from fedfraud_common.secagg import identity
 from fedfraud_common.secagg.roster import SITE_NAME, Roster
 from fedfraud_common.serialization import Record
@@ -150,9 +152,22 @@ class CoordinatorFolder:
         certificate = authority.certify_site(name, key)
         pem = certificate.public_bytes(identity.PEM).decode()
         trusted = authority.certificate.public_bytes(identity.PEM).decode()
-        Kit(address=self.settings.address, authority=trusted, certificate=pem).save_toml(kit_path)
+        kit = Kit(address=self.settings.address, authority=trusted, certificate=pem, agreed=self._agreed())
+        kit.save_toml(kit_path)
         files.write(path, pem)
         return certificate
+
+    def _agreed(self) -> Agreed | None:
+        """From the latest model. A job's id starts with its date."""
+        if not (latest := max(self.path.glob(f"jobs/*/{MODEL_FILE}"), default=None)):
+            return None
+        model = Model.load(latest)
+        job, recipe = model.job, model.recipe
+        keys = dict.fromkeys(filter(None, (job.entity, *(recipe.signals if recipe else ()))), "key")
+        kinds = {name: kind.value for name, kind in model.given_kinds.items()} | model.contract.kinds | keys
+        return Agreed(
+            label=job.label, contract=Contract.model_validate(model.contract.model_dump() | {"kinds": kinds})
+        )
 
 
 def _certify_coordinator(path: Path, authority: Authority, settings: CoordinatorSettings) -> None:

@@ -35,11 +35,19 @@ def dry_run(folder: Path, job: AnyJob, show: Listener = lambda event: None) -> N
         _follow(queue, queue.submit(job, dry_run=True), show)
 
 
+def refresh_signals(folder: Path, job: AnyJob, show: Listener) -> None:
+    refresh = job.refresh()
+    with _served_queue(folder) as queue:
+        _follow(queue, queue.submit(refresh), show)
+
+
 def resume(folder: Path, job_id: str, out: Path | None, show: Listener) -> tuple[Outcome, Path]:
     """Also follows a job that is under way, and fetches one that is done."""
     with _served_queue(folder) as queue:
         if queue.get(job_id).dry_run:
             raise FedfraudError(f"job {job_id} was a dry run")
+        if queue.get(job_id).job.signals_only:
+            raise FedfraudError(f"job {job_id} only shared signals; run `fedfraud server signals` again")
         overwriting.check_folder(out := out or queue.results(job_id), overwriting.JOB_RESULTS)
         queue.resume(job_id)
         _follow(queue, job_id, show)
@@ -65,7 +73,8 @@ def _follow(queue: JobQueue, job_id: str, show: Listener) -> None:
             return
         if queued.state not in UNDER_WAY:
             heading = "the job would not run" if queued.dry_run else f"job {job_id} {queued.state}"
-            advice = "`fedfraud server resume` goes on with it." if queued.state is JobState.PAUSED else ""
+            resumable = queued.state is JobState.PAUSED and not queued.job.signals_only
+            advice = "`fedfraud server resume` goes on with it." if resumable else ""
             raise FedfraudError("\n".join(filter(None, (heading, queued.problem, advice))))
         _await_coordinator(queue, f"the coordinator stopped; job {job_id} goes on when it is back")
         time.sleep(_POLL_SECONDS)

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import date
 
 from fedfraud_client.policy import Policy
 from fedfraud_client.site import Records, Site
 from fedfraud_client.training.prepared_table import LabelledColumns
 from fedfraud_common.errors import Code, SiteError
 from fedfraud_common.features.columns import Kind
+from fedfraud_common.features.signals import as_date
 from fedfraud_common.job import Job
 from fedfraud_common.secagg.roster import Roster
 
@@ -19,8 +21,8 @@ def listed_kinds(policy: Policy, records: Records) -> dict[str, Kind]:
 
 def inspect(
     site: Site, policy: Policy, job: Job, roster: Roster | None
-) -> tuple[dict[str, Kind] | None, list[SiteError]]:
-    """The listed columns, unless the data cannot be opened, and the problems."""
+) -> tuple[dict[str, Kind] | None, list[SiteError], date | None]:
+    """The listed columns, unless the data cannot be opened; the problems; and where the rows end."""
     problems: list[SiteError] = []
 
     @contextmanager
@@ -37,7 +39,7 @@ def inspect(
             policy.check_size(len(roster.keys))
         with noting():
             site.admit(roster, pin=False)
-    columns = None
+    columns = last_day = None
     with noting():
         columns = listed_kinds(policy, records := site.records())
         kinds = job.resolve(columns)
@@ -46,6 +48,7 @@ def inspect(
         # No row is read for a job that the policy refuses. Comparing the columns finds a missing role.
         if not problems and kinds.keys() >= set(job.required_columns.values()):
             table = LabelledColumns(records, job, kinds)
+            last_day = table.last_day
             if table.is_too_recent and roster is None:  # The coordinator learns this only through a sum.
                 raise SiteError(Code.NO_ROWS, "the job's `label_delay` leaves this site no rows to train on")
-    return columns, problems
+    return columns, problems, None if last_day is None else as_date(last_day)

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -21,12 +22,14 @@ from fedfraud_client.settings import FORMAT_VERSION, SiteSettings
 from fedfraud_client.site import Preparation, Records
 from fedfraud_common import files
 from fedfraud_common.errors import Code, FedfraudError, SiteError
+from fedfraud_common.features.signals import SIGNALS_FILE, SignalTable
 from fedfraud_common.job import Job
 from fedfraud_common.protocol.messages import Close, Missed, Open
 from fedfraud_common.secagg import identity
 from fedfraud_common.secagg.masking import digest
 from fedfraud_common.secagg.roster import Roster
 from fedfraud_common.secagg.secret import Secret
+from fedfraud_common.storage import DamagedError
 
 SETTINGS, KEY, REQUEST, PINNED = "site.toml", "site.key", "request.pem", "pinned.toml"
 AUDIT_LOG, LOG, JOBS, LAST_DECISION = "audit.jsonl", "site.log", "jobs", "last-decision"
@@ -165,6 +168,16 @@ class SiteFolder:
 
     def record(self, entry: Entry) -> None:
         self.audit.append(entry)
+
+    def keep_signals(self, table: SignalTable, *, is_refresh: bool) -> None:
+        """A job that tries other signals out must not take the table away from the model in use."""
+        path = self.path / SIGNALS_FILE
+        with suppress(FileNotFoundError, DamagedError):
+            if not is_refresh and not all(map(table.has, SignalTable.load(path).columns)):
+                self.log.warning("%s has other columns, and stays; `server signals` replaces it", path)
+                return
+        table.save(path)
+        self.log.info("The members' frauds at %s keys and days are in %s", f"{len(table.keys):,}", path)
 
     def keep(self, close: Close, result: bytes, missed: Missed | None) -> None:
         job_id, model = close.job_id, close.model

@@ -5,7 +5,7 @@ Every request comes in through `Gate.answer`, and what that returns is all that 
     an introduction  the site's name and public key, and whether it trusts the roster
     an offer         the listed columns' names and contract, whether there are edges, and a signed public key
     sealed parts     its part of the sites' secret, encrypted for each other site
-    findings         those columns again, and error codes
+    findings         those columns again, error codes, and the day on which the rows end
     a masked sum     int64s that mean nothing until a whole cohort's are added up
     a receipt        its signature for a finished job's model and report
     the trees        the finished model's, which every site holds alike
@@ -201,12 +201,14 @@ class Gate:
 
     def _inspect(self, request: Inspect) -> Reply:
         self._policy = self._site.policy()
-        columns, problems = inspect(self._site, self._policy, request.job, request.roster)
+        columns, problems, last_day = inspect(self._site, self._policy, request.job, request.roster)
         for problem in problems:
             self._site.log.warning("Dry run: %s", problem)
         disclosed = tuple((refusal.code, refusal.column) for refusal in map(self._disclosed, problems))
         codes = tuple(f"{code.name} {column}".strip() for code, column in disclosed)
-        return Reply("findings", Findings(columns=columns, problems=disclosed).pack(), codes)
+        return Reply(
+            "findings", Findings(columns=columns, problems=disclosed, last_day=last_day).pack(), codes
+        )
 
     def _open(self, opening: Open, packed: bytes) -> Reply:
         job = self._admit(opening, packed, None)

@@ -34,6 +34,7 @@ class Mandate(Record):
     entity: Name | None = None
     time: Name | None = None
     amount: Name | None = None
+    signals: Names | None = None
 
     @classmethod
     def of(cls, *sources: Record) -> Self:
@@ -54,7 +55,9 @@ def check_job(job: Job, declared: Mandate, pinned: Mandate | None, records: Reco
     held = Mandate.of(pinned or Mandate(), declared)
     wanted, agreed = _spelling(Mandate.of(job)), _spelling(held)
     for key in Mandate.model_fields:
-        if key in agreed:
+        if key == "signals":
+            fits = _may_be_shared(job.signals, declared, pinned, keys)
+        elif key in agreed:
             fits = wanted[key] == agreed[key] if key in wanted else key not in _NEVER_DROPPED
         else:
             fits = not pinned or key not in wanted or _may_be_added(key, getattr(job, key), records, keys)
@@ -75,6 +78,15 @@ def check_label(label: str, records: Records, classes: int = 0) -> None:
         values = len(np.unique(records.read({label: Kind.CATEGORY})[label]))
         if values > MAX_LABEL_VALUES + classes:
             raise SiteError(Code.NOT_A_LABEL, f"{label!r} has {values:,} values, so it is no label", label)
+
+
+def _may_be_shared(signals: Names, declared: Mandate, pinned: Mandate | None, keys: Names) -> bool:
+    """Unless site.toml names the signals, the first job may choose any, and later ones add only keys."""
+    if declared.signals is not None:
+        allowed = declared.signals
+    else:
+        allowed = (*keys, *(pinned.signals or ())) if pinned else signals
+    return set(map(column_key, signals)) <= set(map(column_key, allowed))
 
 
 def _may_be_added(key: str, name: str, records: Records, keys: Names) -> bool:

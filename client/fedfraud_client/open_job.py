@@ -17,6 +17,7 @@ from fedfraud_common.protocol.comparisons import CompareScales, PlaceScales
 from fedfraud_common.protocol.layout import Layout, Terms
 from fedfraud_common.protocol.messages import Link, Open, Unseal
 from fedfraud_common.protocol.questions import Fact, Question, UseSchema
+from fedfraud_common.protocol.signal_sums import SignalTotal
 from fedfraud_common.secagg.masking import digest
 from fedfraud_common.secagg.secret import Secret
 from fedfraud_common.serialization import MalformedError
@@ -98,6 +99,9 @@ class OpenJob:
         fact = Fact.unpack(packed)
         history, workspace = digest(self.history, fact.meaning(packed)), self.workspace
         workspace.learn(fact, history)
+        if isinstance(fact, SignalTotal) and workspace.signals:
+            self._site.prepared(self.opening, workspace.preparation)
+            self._site.keep_signals(workspace.signals, is_refresh=self.opening.job.signals_only)
         if isinstance(fact, UseSchema) or workspace.final is not None:
             self._site.prepared(self.opening, workspace.preparation)
         self.facts.append(packed)

@@ -13,13 +13,17 @@ from fedfraud_common.protocol.messages import Open
 from fedfraud_common.secagg.roster import Roster
 from fedfraud_common.serialization import Record
 
-_REFUSALS = {"local-trees": Code.LOCAL_TREES_NOT_ALLOWED, "unmasked-updates": Code.UNMASKED_NOT_ALLOWED}
+_REFUSALS = {
+    "signals": Code.SIGNALS_NOT_ALLOWED,
+    "local-trees": Code.LOCAL_TREES_NOT_ALLOWED,
+    "unmasked-updates": Code.UNMASKED_NOT_ALLOWED,
+}
 
 
 class Policy(Record):
     columns: Names
     keys: Names = ()
-    """Unlisted columns that a job may still use, at the site, to group rows or to join edges."""
+    """Unlisted columns that a job may still use, at the site, to group rows, to join edges or for signals."""
     group_size: int = Field(MIN_COHORT, ge=MIN_COHORT)
     min_cohort: int = Field(MIN_COHORT, ge=1)
     absences: int = Field(0, ge=0)

@@ -13,6 +13,7 @@ from fedfraud_common.features.columns import BINARY, Kind, Labelling
 from fedfraud_common.features.contract import Contract
 from fedfraud_common.features.graph import Graph
 from fedfraud_common.features.schema import Schema
+from fedfraud_common.features.signals import SignalTable
 from fedfraud_common.job import Job
 from fedfraud_common.predictors.base import Predictor
 from fedfraud_common.protocol.messages import Close, Missed, Open
@@ -88,6 +89,9 @@ class Site(Protocol):
         """The share of the noise's variance that this site adds."""
 
     def record(self, entry: Entry) -> None: ...
+
+    def keep_signals(self, table: SignalTable, *, is_refresh: bool) -> None:
+        """Store the members' signal table."""
 
     def keep(self, close: Close, result: bytes, missed: Missed | None) -> None:
         """Store a job's model and report, whose digest is `result`. Raise unless they are that job's."""

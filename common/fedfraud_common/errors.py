@@ -41,6 +41,7 @@ class Code(IntEnum):
     STEP_REUSED = 36
     LOCAL_TREES_NOT_ALLOWED = 37
     UNMASKED_NOT_ALLOWED = 38
+    SIGNALS_NOT_ALLOWED = 39
     OTHER_ROLES = 40
     NOT_A_LABEL = 41
     NOT_APPROVED = 42
@@ -62,7 +63,7 @@ EXPLANATIONS = {
     Code.MALFORMED_ROW: "has a malformed row in its data",
     Code.NO_ROWS: "has no labelled rows",
     Code.MISSING_COLUMN: "lacks a column",
-    Code.MISSING_KEY: "lacks the job's `entity` or `id` column, or does not list it under `keys`",
+    Code.MISSING_KEY: "lacks the job's `entity`, `id` or `signals` column, or does not list it under `keys`",
     Code.NOT_A_NUMBER: "has a value that is not a number",
     Code.NOT_A_TIME: "has a value that is not a date or time",
     Code.AMBIGUOUS: "has numbers or dates that can be read in two ways",
@@ -89,6 +90,8 @@ EXPLANATIONS = {
     Code.TOO_MANY_ABSENT: "does not train while so many members are away (`absences` in its site.toml)",
     Code.FORGED_KEY: "refused a masking key that its owner did not sign",
     Code.STEP_REUSED: "refused to answer a step twice",
+    Code.SIGNALS_NOT_ALLOWED: "does not share its frauds by key and day. It can allow that with "
+    "`client init --allow signals` or `allow` in its site.toml",
     Code.LOCAL_TREES_NOT_ALLOWED: "does not let local trees out. It can allow that with `client init --allow "
     "local-trees` or `allow` in its site.toml; the models `forest` and `tree` need no such permission",
     Code.TOO_SLOW: "could not finish a round within the job's `deadline`",

@@ -3,12 +3,15 @@
 import math
 import tomllib
 from collections.abc import Iterable, Mapping
+from datetime import date
 from typing import Annotated, ClassVar, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, model_validator
 
 from fedfraud_common.errors import FedfraudError
-from fedfraud_common.features.columns import Labelling, plain_text
+from fedfraud_common.features import history
+from fedfraud_common.features.columns import Kind, Labelling, column_key, plain_text
+from fedfraud_common.features.recipe import Recipe
 from fedfraud_common.features.roles import Name, Names, Roles
 from fedfraud_common.limits import (
     MAX_CLASSES,
@@ -26,7 +29,7 @@ MAX_ROUNDS = 100_000
 MAX_LEAF = 10_000
 """So that two capped row counts leave room for their code in one word."""
 
-Permission = Literal["local-trees", "unmasked-updates"]
+Permission = Literal["local-trees", "unmasked-updates", "signals"]
 """What may leave a site besides masked sums, if the site allows it by name."""
 
 StrategyName = Literal["fedavg", "fedprox", "fedadam", "fedmedian", "fedtrimmedavg", "krum"]
@@ -64,6 +67,12 @@ class Job(Roles):
     seed: int = Field(0, ge=0, lt=2**32)
     validation: ValidationShare = 0.15
     label_delay: float = Field(0, ge=0)
+    history: bool = False
+    train_from: date | None = None
+    train_until: date | None = None
+    train_days: int | None = Field(None, ge=1, le=100_000)
+    signals_only: bool = False
+    """Set by `server signals`: the job ends once the sites hold the signal table."""
     alert_rate: Share | None = None
     alert_rule: Literal["best-f1", "majority"] = "best-f1"
     smote_ratio: SmoteRatio = 0
@@ -78,6 +87,47 @@ class Job(Roles):
         require(self.PAPER or self.preset != "paper", f"{self.model} comes from no paper, so has no preset")
         return self
 
+    @model_validator(mode="after")
+    def _check_derived(self) -> Self:
+        if self.history:
+            roles = {column_key(name) for name in (self.entity, self.time, self.amount) if name}
+            require(
+                len(roles) == 3, "`history` needs `entity`, `time` and `amount`, each a column of its own"
+            )
+        require(self.time or not self.signals, "`signals` needs `time`")
+        require(self.signals or not self.signals_only, "the job names no `signals` to share")
+        require(not (self.needs_graph and self.recipe), "`history` and `signals` are for table models")
+        require(self.time or not self.has_window, "`train_from`, `train_until` and `train_days` need `time`")
+        require(not (self.train_from and self.train_days), "give `train_from` or `train_days`, and not both")
+        if self.train_from and self.train_until:
+            require(self.train_from <= self.train_until, "`train_from` is after `train_until`")
+        return self
+
+    @property
+    def has_window(self) -> bool:
+        return bool(self.train_from or self.train_until or self.train_days)
+
+    @property
+    def recipe(self) -> Recipe | None:
+        """What the sites derive from their raw payments, if anything."""
+        if not (self.time and (self.history or self.signals)):
+            return None
+        card = {"entity": self.entity, "amount": self.amount} if self.history else {}
+        return Recipe(time=self.time, signals=self.signals, label_delay=self.label_delay, **card)
+
+    def resolve(self, columns: Mapping[str, Kind]) -> dict[str, Kind]:
+        """A stored column with a derived one's name is not read, so that a model takes raw payments."""
+        kinds, recipe = super().resolve(columns), self.recipe
+        if self.signals_only:
+            return {name: kind for name, kind in kinds.items() if name in (self.label, self.time)}
+        derived = {*(recipe.columns if recipe else ()), *(history.FEATURES if self.history else ())}
+        return {name: kind for name, kind in kinds.items() if column_key(name) not in derived}
+
+    def refresh(self) -> "AnyJob":
+        """The job that only shares this one's signals anew."""
+        unread = {"history", "amount", "categorical", "follows_edges"}
+        return make_job(self.model_dump(exclude_none=True, exclude=unread) | {"signals_only": True})
+
     @property
     def labelling(self) -> Labelling:
         return self.label_values
@@ -85,7 +135,7 @@ class Job(Roles):
     @property
     def permissions(self) -> tuple[Permission, ...]:
         """What each site must allow."""
-        return ()
+        return ("signals",) if self.signals else ()
 
     @property
     def takes_strategy(self) -> bool:
@@ -94,8 +144,8 @@ class Job(Roles):
 
     @property
     def key_columns(self) -> tuple[str, ...]:
-        """Columns that a site reads to group rows or to join edges. Their values never leave it."""
-        return tuple(name for name in (self.entity, self.id if self.needs_graph else None) if name)
+        """Columns that a site reads to group rows, to join edges or for signals, and not as features."""
+        return (*filter(None, (self.entity, self.id if self.needs_graph else None)), *self.signals)
 
     def with_edges(self) -> "AnyJob | None":
         """The job that this one becomes if every site has edges."""
@@ -118,7 +168,10 @@ class AveragingJob(Job):
 
     @property
     def permissions(self) -> tuple[Permission, ...]:
-        return ("unmasked-updates",) if self.strategy in ("fedmedian", "fedtrimmedavg", "krum") else ()
+        unmasked: tuple[Permission, ...] = (
+            ("unmasked-updates",) if self.strategy in ("fedmedian", "fedtrimmedavg", "krum") else ()
+        )
+        return unmasked + super().permissions
 
     @property
     def takes_strategy(self) -> bool:
@@ -303,7 +356,7 @@ class BoostJob(GrownJob):
         return self.side_by_side or min(8, max(1, int(0.4 / self.learning_rate)))
 
     def with_edges(self) -> "AnyJob | None":
-        if not self.follows_edges:
+        if not self.follows_edges or self.recipe:
             return None
         return make_job(self.model_dump(exclude_none=True) | {"model": "graph-boost", "follows_edges": False})
 
@@ -353,7 +406,7 @@ class MergeJob(Job):
 
     @property
     def permissions(self) -> tuple[Permission, ...]:
-        return ("local-trees",)
+        return ("local-trees", *super().permissions)
 
     @property
     def takes_strategy(self) -> bool:

@@ -19,6 +19,9 @@ MAX_EDGES = 2**29
 MAX_LABEL_VALUES = 16
 """Besides a job's `classes`. A column of more could single rows out."""
 
+MAX_SIGNALS = 1_500_000
+"""Pairs of a key and a day with a fraud, counted at each site and added up."""
+
 MAX_CLASSES = 64
 MAX_LAYERS = 32
 MAX_HIDDEN = 512

@@ -90,6 +90,8 @@ def show_summary(summary: Summary, out: Path) -> None:
     if summary.headline and summary.intervals.recall:
         lines.append([f"{summary.headline[0]}, 95% interval", *interval_cells(summary.intervals)])
     if comparison := summary.comparison:
+        if comparison.without_signals:
+            lines.append(["test, together without signals", *metric_cells(comparison.without_signals)])
         lines.append(["test, rows pooled", *metric_cells(comparison.pooled)])
         lines += [
             [f"test, {name} alone", *metric_cells(metrics)] for name, metrics in comparison.alone.items()

@@ -136,6 +136,25 @@ def train(
 
 
 @app.command()
+def signals(
+    folder: Folder,
+    job: Annotated[Path, typer.Argument(help="A job file that names `signals`.")],
+    assignments: Assignments = None,
+) -> None:
+    """Have the sites share their confirmed frauds anew, without training."""
+    from fedfraud import submission
+    from fedfraud.cli import display
+    from fedfraud_common import files
+    from fedfraud_common.features.signals import SIGNALS_FILE
+    from fedfraud_common.job import make_job, parse_assignments
+
+    the_job = make_job(files.read_toml(job) | parse_assignments(assignments or ()))
+    with display.live_progress() as show:
+        submission.refresh_signals(folder, the_job, show)
+    print(f"The sites have written their {SIGNALS_FILE}.")
+
+
+@app.command()
 def resume(
     folder: Folder,
     job: JobId,

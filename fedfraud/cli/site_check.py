@@ -13,6 +13,7 @@ from fedfraud_client.transport.diagnostics import Route
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import AnyJob
 from fedfraud_server.preparation.column_agreement import agree_columns
+from fedfraud_server.preparation.window import early_ends
 
 
 def check_site(site: SiteFolder, job: AnyJob | None) -> None:
@@ -58,8 +59,9 @@ def _check_rows(site: SiteFolder) -> None:
 
 
 def _check_job(site: SiteFolder, job: AnyJob) -> None:
-    columns, problems = inspect(site, site.policy(), job, None)
+    columns, problems, last_day = inspect(site, site.policy(), job, None)
     found = list(map(str, problems))
+    found += early_ends(job, {site.name: last_day} if last_day else {})
     try:
         if columns is not None:
             agree_columns(job, {site.name: columns})

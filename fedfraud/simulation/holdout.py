@@ -5,13 +5,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fedfraud.scoring.derived import history_after
 from fedfraud.simulation.sites import Share
 from fedfraud_client.data.edges import node_ids, places_among
 from fedfraud_client.data.table import Table
+from fedfraud_client.training.payments import payments_in
 from fedfraud_common.arrays import Array, Bools, Columns, Doubles, Hashes, Ints
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.columns import Kind
 from fedfraud_common.features.holdout import group_keys, in_whole_groups
+from fedfraud_common.features.signals import SignalTable
 from fedfraud_common.job import Job
 from fedfraud_common.metrics.curves import Curve
 from fedfraud_common.metrics.intervals import clustering
@@ -27,15 +30,34 @@ class Trial:
     labels: Array
     """Negative for a row that is not tested."""
     columns: Columns | None
-    """None if the rows are the nodes of the sites' graphs."""
+    """None if the rows are the nodes of the sites' graphs. With history, they include its columns."""
+    rows: Ints | None = None
+    """Their places in the sites' table, if they were held out of it."""
 
-    def scores(self, model: Model, shares: Iterable[Share]) -> Doubles:
+    def with_all(self, everything: Share) -> Share:
+        """Held-out frauds become known in time, as a nightly refresh would find them."""
+        return (
+            everything if self.rows is None else replace(everything, rows=np.r_[everything.rows, self.rows])
+        )
+
+    def with_own_cards(self, share: Share, job: Job) -> Share:
+        """As `with_all`, for one site alone."""
+        if self.rows is None or not (job.signals and job.entity):
+            return share
+        cards = share.columns[job.entity]
+        return replace(share, rows=np.r_[share.rows, self.rows[np.isin(cards[self.rows], cards[share.rows])]])
+
+    def scores(self, model: Model, shares: Iterable[Share], signals: SignalTable | None = None) -> Doubles:
         """A node is scored in its own site's graph, as that site would score it."""
         if self.columns is None:
             scores = np.empty(len(self.labels))
             for share in shares:
                 scores[share.rows] = model.scores(share.read(model.encoder.kinds), share.graph())
             return scores
+        if (recipe := model.recipe) and signals:
+            return model.scores(
+                {**self.columns, **recipe.signals_of(payments_in(self.columns, recipe), signals)}
+            )
         return model.scores(self.columns)
 
     def measure(self, model: Model, scores: Doubles) -> Measured:
@@ -66,9 +88,12 @@ def from_table(everything: Share, data: Table, test: Table, job: Job) -> tuple[S
         kinds = {
             name: kind
             for name, kind in everything.kinds.items()
-            if kind is not Kind.IDENTITY or test.find(name)
+            if kind is not Kind.IDENTITY or test.find(name) or (job.recipe and name != job.id)
         }
         columns = test.read(kinds, job.labelling)
+        if recipe := job.recipe:
+            past, payments = (payments_in(each, recipe, job.id) for each in (everything.columns, columns))
+            columns |= history_after(recipe, past, payments)
         return everything, Trial(columns[job.label], columns)
     places = places_among(node_ids(test, str(job.id)), node_ids(data, str(job.id)))
     if (places < 0).any():
@@ -83,8 +108,13 @@ def held_out(everything: Share, job: Job) -> tuple[Share, Trial]:
     tested = set_aside(replace(everything, rows=rows), job, _HELD_OUT)
     if everything.has_edges:
         return _hide(everything, tested, labels[tested], job)
-    trial = Trial(labels[tested], replace(everything, rows=tested).read(everything.kinds))
-    return replace(everything, rows=np.setdiff1d(rows, tested)), trial
+    columns = dict(replace(everything, rows=tested).read(everything.kinds))
+    if recipe := job.recipe:
+        derived = recipe.history_of(payments_in(everything.columns, recipe, job.id))
+        columns |= {name: column[tested] for name, column in derived.items()}
+    return replace(everything, rows=np.setdiff1d(everything.rows, tested)), Trial(
+        labels[tested], columns, tested
+    )
 
 
 def set_aside(labelled: Share, job: Job, share: float) -> Ints:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedfraud_common.arrays import Columns, Doubles, Ints
+from fedfraud_common.arrays import Array, Columns, Doubles, Hashes, Ints
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.columns import Kind
 from fedfraud_common.features.graph import Graph
@@ -22,11 +22,22 @@ _WALK_STEPS = 100
 _GAP = "blank"
 
 
-def deal(partition: str, columns: Columns, kinds: Mapping[str, Kind], sites: int, seed: int) -> Ints:
-    """Each row's site. Every site gets at least one row."""
+def deal(
+    partition: str,
+    columns: Columns,
+    kinds: Mapping[str, Kind],
+    sites: int,
+    seed: int,
+    cards: Hashes | None = None,
+) -> Ints:
+    """Each row's site. Every site gets at least one row, and a card's rows stay at one site."""
     (labels,) = (columns[name] for name, kind in kinds.items() if kind is Kind.LABEL)
+    if cards is not None:
+        standing, places = _one_row_a_card(cards, labels)
+        chosen = {name: column[standing] for name, column in columns.items()}
+        return deal(partition, chosen, kinds, sites, seed)[places]
     if sites > len(labels):
-        raise FedfraudError(f"{len(labels)} rows are too few for {sites} sites")
+        raise FedfraudError(f"{len(labels)} rows or cards are too few for {sites} sites")
     random = np.random.default_rng(seed)
     match partition:
         case "iid":
@@ -42,6 +53,17 @@ def deal(partition: str, columns: Columns, kinds: Mapping[str, Kind], sites: int
         case "kmeans":
             return _clusters(columns, kinds, sites, seed)
     raise FedfraudError(f"unknown partition {partition!r}; choose from {', '.join(PARTITIONS)}")
+
+
+def _one_row_a_card(cards: Hashes, labels: Array) -> tuple[Ints, Ints]:
+    """The rows that stand for the cards, and for each row which of those is its card's.
+
+    A card with a fraud is dealt out as that fraud. A row without a card stands for itself.
+    """
+    owners = np.where(cards, cards, np.arange(len(cards), dtype=np.uint64))
+    order = np.argsort(labels != 1, kind="stable")
+    distinct, first = np.unique(owners[order], return_index=True)
+    return order[first], np.searchsorted(distinct, owners)
 
 
 def by_value(values: pa.ChunkedArray, sites: int | None) -> tuple[Ints, list[str]]:

@@ -3,7 +3,7 @@
 import copy
 import os
 import secrets
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -16,25 +16,27 @@ from fedfraud import overwriting
 from fedfraud.reports import publish
 from fedfraud.scoring.detector import Detector
 from fedfraud.simulation import holdout, partitions
-from fedfraud.simulation.holdout import Trial
+from fedfraud.simulation.comparison import compare_with_others
 from fedfraud.simulation.own_tables import BySite, OwnTables, is_by_site
-from fedfraud.simulation.sites import Share, train_in_process
+from fedfraud.simulation.sites import Share, own_signals, train_in_process
 from fedfraud_client.data.files import Data
 from fedfraud_client.data.guessing import settle
 from fedfraud_client.data.source import Reading, SiteData, open_table
 from fedfraud_client.data.table import Table
+from fedfraud_client.training.payments import payment_kinds
 from fedfraud_common import files
 from fedfraud_common.arrays import Doubles
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.columns import Kind, column_key
 from fedfraud_common.features.contract import Contract
 from fedfraud_common.features.graph import Graph
-from fedfraud_common.job import AnyJob, Job, make_job
+from fedfraud_common.features.signals import SIGNALS_FILE, SignalTable
+from fedfraud_common.job import Job, make_job
 from fedfraud_common.limits import MAX_SITES
-from fedfraud_common.metrics.curves import Metrics, shown
+from fedfraud_common.metrics.curves import shown
 from fedfraud_server.preparation.column_agreement import agree_columns
 from fedfraud_server.runtime.headline import headed_by
-from fedfraud_server.runtime.outcome import Comparison, Outcome, Summary
+from fedfraud_server.runtime.outcome import Outcome, Summary
 from fedfraud_server.runtime.progress import Event, Progress
 from fedfraud_server.runtime.run import OwnStrategy
 
@@ -51,6 +53,8 @@ class Simulation:
     """What metrics.json holds."""
     test_scores: Doubles | None = None
     """Of each row of `test`; for a graph, of every node."""
+    signals: SignalTable | None = None
+    """What each site would hold as signals.fedfraud, if the job names `signals`."""
 
     def __repr__(self) -> str:
         measured = ""
@@ -102,6 +106,8 @@ def simulate(
     _check_request(the_job, sites, edges is not None, strategy)
     if out is not None:
         overwriting.check_folder(Path(out), overwriting.JOB_RESULTS, job)
+        if the_job.signals:
+            overwriting.check(Path(out, SIGNALS_FILE), rb"fedfraud signals \d")
     progress, source = Progress(on_progress), _open(data, edges, reading, the_job)
     if isinstance(source, OwnTables) and (sites is not None or partition != "iid"):
         raise FedfraudError(
@@ -118,22 +124,27 @@ def simulate(
     if isinstance(source, OwnTables):
         shares = source.shares(everything)
     else:
-        shares = _deal(source.table, everything, partition, sites, the_job.seed)
+        shares = _deal(source.table, everything, partition, sites, the_job)
+    if the_job.history:
+        _report_split_cards(shares, str(the_job.entity), progress)
     if everything.whole_graph:
         _report_dropped(everything.whole_graph, shares, progress)
     outcome = train_in_process(the_job, shares, progress, strategy)
     summary, scores = outcome.summary, None
+    signals = own_signals(the_job, trial.with_all(everything) if trial else everything)
     if trial is not None:
-        scores = trial.scores(outcome.model, shares.values())
+        scores = trial.scores(outcome.model, shares.values(), signals)
         if test is not None and (leak := trial.leak_warning(everything, the_job)):
             progress.warn(leak)
         summary = headed_by(summary, "test", trial.measure(outcome.model, scores), progress)
         if compare:
-            comparison = _compare(the_job, unused, everything, shares, trial, progress)
+            comparison = compare_with_others(the_job, unused, everything, shares, trial, progress)
             summary = summary.model_copy(update={"comparison": comparison})
     if out is not None:
         publish(Outcome(outcome.model, summary), Path(out))
-    return Simulation(Detector(outcome.model), summary, scores)
+        if signals:
+            signals.save(Path(out, SIGNALS_FILE))
+    return Simulation(Detector(outcome.model), summary, scores, signals)
 
 
 def _open(data: Data | BySite, edges: Data | BySite | None, reading: Reading, job: Job) -> SiteData:
@@ -160,13 +171,13 @@ def _check_request(job: Job, sites: int | None, has_edges: bool, strategy: OwnSt
 
 
 def read_rows(source: SiteData, job: Job, progress: Progress) -> Share:
-    """The rows to deal out: all nodes of a graph, and otherwise those with a label."""
+    """The rows to deal out: all of them for a graph or for history, and otherwise those with a label."""
     contract, kinds = _choose_columns(source.table, job, progress)
     columns = source.under(contract).read(kinds, job.labelling)
     for warning in source.table.warnings:
         progress.warn(warning)
     graph = source.graph(str(job.id)) if job.needs_graph else None
-    rows = np.arange(graph.nodes) if graph else np.flatnonzero(columns[job.label] >= 0)
+    rows = np.flatnonzero((columns[job.label] >= 0) | job.needs_graph | job.history)
     return Share(columns, kinds, rows, graph, contract)
 
 
@@ -187,10 +198,11 @@ def _choose_columns(table: Table, job: Job, progress: Progress) -> tuple[Contrac
         progress.note(f"Reading with {said}")
     listed = {verdict.name: verdict.kind for verdict in verdicts if not verdict.withheld_as}
     kinds = agree_columns(job, {table.origin: listed})
-    return contract.about(kinds), kinds | ({job.entity: Kind.IDENTITY} if job.entity else {})
+    keys = payment_kinds(job.recipe, job.id) if job.recipe else {}
+    return contract.about(kinds), kinds | keys | ({job.entity: Kind.IDENTITY} if job.entity else {})
 
 
-def _deal(table: Table, everything: Share, partition: str, sites: int | None, seed: int) -> dict[str, Share]:
+def _deal(table: Table, everything: Share, partition: str, sites: int | None, job: Job) -> dict[str, Share]:
     names: list[str] = []
     if partition.startswith("by:"):
         column = table.require(partition.removeprefix("by:"))
@@ -199,14 +211,17 @@ def _deal(table: Table, everything: Share, partition: str, sites: int | None, se
     elif partition == "community":
         if everything.whole_graph is None:
             raise FedfraudError("the community partition needs --edges")
-        owners = partitions.communities(everything.whole_graph, sites or DEFAULT_SITES, seed)
+        owners = partitions.communities(everything.whole_graph, sites or DEFAULT_SITES, job.seed)
     else:
         kinds = {
             name: kind
             for name, kind in everything.kinds.items()
             if partition == "kmeans" or kind is Kind.LABEL
         }
-        owners = partitions.deal(partition, everything.read(kinds), kinds, sites or DEFAULT_SITES, seed)
+        cards = everything.columns[job.entity][everything.rows] if job.entity else None
+        owners = partitions.deal(
+            partition, everything.read(kinds), kinds, sites or DEFAULT_SITES, job.seed, cards
+        )
     present = np.unique(owners)
     if len(present) > MAX_SITES:
         raise FedfraudError(
@@ -220,6 +235,14 @@ def _deal(table: Table, everything: Share, partition: str, sites: int | None, se
     }
 
 
+def _report_split_cards(shares: dict[str, Share], entity: str, progress: Progress) -> None:
+    held = np.concatenate([np.unique(share.columns[entity][share.rows]) for share in shares.values()])
+    if split := int((np.unique(held[held > 0], return_counts=True)[1] > 1).sum()):
+        progress.warn(
+            f"{split:,} cards have rows at several sites, each of which sees only part of their history"
+        )
+
+
 def _report_dropped(graph: Graph, shares: dict[str, Share], progress: Progress) -> None:
     owners = np.empty(graph.nodes, np.int16)
     for number, share in enumerate(shares.values()):
@@ -228,25 +251,3 @@ def _report_dropped(graph: Graph, shares: dict[str, Share], progress: Progress) 
     progress.note(f"Dropped {between:,} of {graph.edges:,} edges, which run between sites")
     if graph.outside_edges:
         progress.note(f"Dropped {graph.outside_edges:,} edges with an end outside the node table")
-
-
-def _compare(
-    job: AnyJob,
-    strategy: OwnStrategy | None,
-    everything: Share,
-    shares: dict[str, Share],
-    trial: Trial,
-    progress: Progress,
-) -> Comparison:
-    def on_its_own(name: str, share: Share, graphs: Iterable[Share]) -> Metrics:
-        progress.note(f"Training {name} for comparison")
-        outcome = train_in_process(job, {name: share}, Progress(), copy.deepcopy(strategy))
-        return trial.measure(outcome.model, trial.scores(outcome.model, graphs)).metrics
-
-    alone: dict[str, Metrics | None] = {}
-    for name, share in shares.items():
-        try:
-            alone[name] = on_its_own(name, share, shares.values())
-        except FedfraudError:  # It has one class only, or too few rows.
-            alone[name] = None
-    return Comparison(pooled=on_its_own("pooled", everything, [everything]), alone=alone)

@@ -1,6 +1,7 @@
 """Sites that live in memory. They run the real gate, masks and ClientApp, and allow everything."""
 
 import logging
+import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,12 +11,14 @@ from fedfraud_client.audit import Entry
 from fedfraud_client.gate import Gate
 from fedfraud_client.policy import Policy
 from fedfraud_client.site import Preparation, Records
+from fedfraud_client.training.signal_exchange import Frauds, table_of
 from fedfraud_client.transport.app import client_app
 from fedfraud_common.arrays import Columns, Ints
 from fedfraud_common.errors import Code, SiteError
-from fedfraud_common.features.columns import BINARY, Kind, Labelling, column_key
+from fedfraud_common.features.columns import BINARY, Kind, Labelling, column_key, instant_of
 from fedfraud_common.features.contract import Contract
 from fedfraud_common.features.graph import Graph
+from fedfraud_common.features.signals import SignalTable
 from fedfraud_common.job import AnyJob, Job, Permission
 from fedfraud_common.protocol import flower
 from fedfraud_common.protocol.messages import Close, Missed, Open
@@ -82,11 +85,12 @@ class SimulatedSite:
 
     @cached_property
     def _policy(self) -> Policy:
-        listed = tuple(name for name, kind in self.share.kinds.items() if kind is not Kind.IDENTITY)
-        keys = tuple(name for name in (self.job.entity, self.job.id) if name)
+        listed = tuple(
+            name for name, kind in self.share.kinds.items() if kind not in (Kind.IDENTITY, Kind.INSTANT)
+        )
         return Policy(
             columns=listed,
-            keys=keys,
+            keys=self.job.key_columns,
             group_size=self.job.group_size,
             min_cohort=1,
             allow=get_args(Permission),
@@ -121,8 +125,20 @@ class SimulatedSite:
     def record(self, entry: Entry) -> None:
         self.log.debug("%r", entry)
 
+    def keep_signals(self, table: SignalTable, *, is_refresh: bool) -> None:
+        """`own_signals` gives a simulation the table of any rows."""
+
     def keep(self, close: Close, result: bytes, missed: Missed | None) -> None:
         """The simulation's one copy of the model is the coordinator's."""
+
+
+def own_signals(job: Job, share: Share) -> SignalTable | None:
+    """The table that the frauds among these rows add up to, however they are dealt out."""
+    if not (job.signals and job.time):
+        return None
+    columns = (share.columns[name][share.rows] for name in (job.label, instant_of(job.time), *job.signals))
+    (labels, instants, *keys), secret = columns, Secret(secrets.token_bytes(32))
+    return table_of(job, Frauds.among(job, labels, instants, keys).counted(secret), secret)
 
 
 def train_in_process(

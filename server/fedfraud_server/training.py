@@ -10,6 +10,8 @@ from flwr.serverapp import Grid
 
 from fedfraud_common.arrays import Ints
 from fedfraud_common.attribution import usefulness
+from fedfraud_common.errors import FedfraudError
+from fedfraud_common.features.columns import Kind
 from fedfraud_common.job import AnyJob
 from fedfraud_common.metrics.curves import FINE_CELLS, Curve
 from fedfraud_common.metrics.drift import Profile, Shares
@@ -20,8 +22,9 @@ from fedfraud_common.predictors.base import RowPredictor
 from fedfraud_common.protocol.messages import Close
 from fedfraud_common.protocol.questions import MEASURE_NOISE, CountScores, KeepPredictor, SumEffects
 from fedfraud_common.secagg.roster import Roster
-from fedfraud_server.preparation.column_agreement import agree_contract
+from fedfraud_server.preparation.column_agreement import agree_columns, agree_contract
 from fedfraud_server.preparation.prepare import prepare
+from fedfraud_server.preparation.signals import share_signals
 from fedfraud_server.runtime.checkpoint import CheckpointFile
 from fedfraud_server.runtime.headline import Measured, headed_by
 from fedfraud_server.runtime.outcome import Outcome, Summary
@@ -51,6 +54,8 @@ class Task:
 
 
 def train(grid: Grid, task: Task) -> Outcome:
+    if task.job.signals_only:
+        raise FedfraudError("a job with `signals_only` trains nothing; run `fedfraud server signals`")
     federation = Federation(grid, task.job_id, task.job, task.roster, task.progress, task.nodes, task.absent)
     try:
         graph_job = task.job.with_edges()
@@ -63,6 +68,17 @@ def train(grid: Grid, task: Task) -> Outcome:
         federation.abandon()
         raise
     return train(grid, replace(task, job=graph_job))
+
+
+def refresh_signals(grid: Grid, task: Task) -> None:
+    """Run a job that only shares signals. Each site stores the table as soon as it has read it."""
+    federation = Federation(grid, task.job_id, task.job, task.roster, task.progress, task.nodes, task.absent)
+    try:
+        offers = {name: offer.columns for name, offer in federation.offers().items()}
+        federation.use_columns(agree_columns(task.job, offers))
+        share_signals(federation, task.progress)
+    finally:
+        federation.abandon()
 
 
 def closing(outcome: Outcome) -> bytes:
@@ -91,7 +107,11 @@ def _train(federation: Federation, task: Task) -> Outcome:
         trained=datetime.now(UTC).date(),
         period=prepared.period,
         members=federation.roster.names,
-        contract=agree_contract(schema.kinds, [offer.contract for offer in federation.offers().values()]),
+        recipe=job.recipe,
+        contract=agree_contract(
+            schema.kinds | ({job.amount: Kind.NUMBER} if job.amount and job.history else {}),
+            [offer.contract for offer in federation.offers().values()],
+        ),
         encoder=schema,
         predictor=trained.predictor,
         profile=Profile(features=prepared.shares, scores=_score_shares(counts)),

@@ -4,17 +4,21 @@ import numpy as np
 
 from fedfraud_client.data.table import Table
 from fedfraud_common.arrays import Columns
-from fedfraud_common.features.columns import Kind, instant_of
+from fedfraud_common.features.columns import Kind, column_key, instant_of
 from fedfraud_common.features.history import Payments
 from fedfraud_common.features.recipe import Recipe
 
 
-def payment_kinds(recipe: Recipe) -> dict[str, Kind]:
-    """What to read for `payments_in`."""
+def payment_kinds(recipe: Recipe, id: str | None = None) -> dict[str, Kind]:
+    """What to read for `payments_in`. Give the job's `id` only if the table has it."""
     kinds = dict.fromkeys(recipe.signals, Kind.IDENTITY) | {instant_of(recipe.time): Kind.INSTANT}
     if recipe.entity and recipe.amount:
         kinds |= {recipe.entity: Kind.IDENTITY, recipe.amount: Kind.NUMBER}
-    return kinds
+    return kinds | ({id: Kind.IDENTITY} if id and _tells_repeats(recipe, id) else {})
+
+
+def _tells_repeats(recipe: Recipe, id: str) -> bool:
+    return recipe.has_history and column_key(id) not in map(column_key, recipe.raw_columns)
 
 
 def payments_in(columns: Columns, recipe: Recipe, id: str | None = None) -> Payments:
@@ -24,12 +28,10 @@ def payments_in(columns: Columns, recipe: Recipe, id: str | None = None) -> Paym
         instants=instants,
         amounts=columns[recipe.amount] if recipe.amount else np.zeros(len(instants), np.float32),
         keys=[columns[key] for key in recipe.signals],
-        ids=columns[id] if id else None,
+        ids=columns.get(id) if id and _tells_repeats(recipe, id) else None,
     )
 
 
 def read_payments(table: Table, recipe: Recipe, id: str | None = None) -> Payments:
     """With ids, if the table has that column."""
-    id = id if id and table.find(id) else None
-    kinds = ({id: Kind.IDENTITY} if id else {}) | payment_kinds(recipe)
-    return payments_in(table.read(kinds), recipe, id if id and kinds[id] is Kind.IDENTITY else None)
+    return payments_in(table.read(payment_kinds(recipe, id if id and table.find(id) else None)), recipe, id)

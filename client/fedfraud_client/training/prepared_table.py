@@ -5,16 +5,35 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedfraud_client.site import Records
+from fedfraud_client.training.payments import payment_kinds, payments_in
 from fedfraud_client.training.rows import Nodes, Rows
+from fedfraud_client.training.signal_exchange import Frauds
 from fedfraud_client.training.time_checks import refuse_placeholders
-from fedfraud_common.arrays import Array, Bools, Hashes, Ints
+from fedfraud_common.arrays import Array, Bools, Columns, Hashes, Ints
 from fedfraud_common.errors import Code, SiteError
 from fedfraud_common.features import holdout, row_hashes
 from fedfraud_common.features.columns import Kind, column_key
 from fedfraud_common.features.schema import DAY, DEGREE, Input, Schema
+from fedfraud_common.features.signals import DAY_BITS, SignalTable
 from fedfraud_common.job import Job
+from fedfraud_common.limits import MIN_ROWS
 from fedfraud_common.protocol.questions import SplitRows
 from fedfraud_common.serialization import MalformedError
+
+
+def _key_kinds(records: Records, job: Job, kinds: dict[str, Kind]) -> dict[str, Kind]:
+    """What the site reads beside the agreed columns, for its own use."""
+    for key in filter(None, (job.entity, *job.signals)):
+        if not records.find(key):
+            raise SiteError(Code.MISSING_KEY, f"the data has no column {key!r}")
+    if job.history and kinds.get(amount := str(job.amount)) is not Kind.NUMBER:
+        raise SiteError(Code.NOT_A_NUMBER, f"`history` needs numbers in column {amount!r}", amount)
+    own = {job.entity: Kind.IDENTITY} if job.entity else {}
+    if recipe := job.recipe:
+        if job.resolve(kinds).keys() != kinds.keys():  # Or a key could be counted by value.
+            raise MalformedError("a key or a derived column is among the agreed columns")
+        own |= payment_kinds(recipe, job.id if job.id and records.find(job.id) else None)
+    return own
 
 
 class LabelledColumns:
@@ -22,14 +41,9 @@ class LabelledColumns:
         """`kinds` are the listed columns that the gate let the coordinator name."""
         if kinds.get(job.label) is not Kind.LABEL or (job.time and job.time not in kinds):
             raise MalformedError("the columns lack the job's label or time")
-        wanted = dict(kinds)
-        if job.entity:
-            if not records.find(job.entity):
-                raise SiteError(Code.MISSING_KEY, f"the data has no column {job.entity!r}")
-            wanted[job.entity] = Kind.IDENTITY
         self._job = job
         self.kinds = kinds
-        self.columns = dict(records.read(wanted, job.labelling))
+        self.columns = dict(records.read(kinds | _key_kinds(records, job, kinds), job.labelling))
         self.graph = records.graph(str(job.id)) if job.needs_graph else None
         self._entities: Hashes | None = self.columns[job.entity] if job.entity else None
         self._kinds = {name: kind for name, kind in kinds.items() if name != job.entity}
@@ -42,19 +56,52 @@ class LabelledColumns:
         self.training: Bools = self.labels >= 0
         self.validation: Bools = np.zeros(len(self.labels), bool)
         keys = self.graph.refined(self._keys) if self.graph else self._keys
+        self._derived: set[str] = set()
+        self.frauds: Frauds | None = None
+        """Those that the job's `signals` share."""
+        if recipe := job.recipe:
+            self._payments = payments = payments_in(self.columns, recipe, job.id)
+            self._add(recipe.history_of(payments))
+            raw = (keys, payments.instants, *payments.keys, *([] if payments.ids is None else [payments.ids]))
+            keys = row_hashes.content_keys(raw, len(keys), 0)
+            if job.signals:
+                self.frauds = Frauds.among(job, self.labels, payments.instants, payments.keys)
         self.fingerprint = f"{(keys if self._entities is None else keys ^ self._entities).sum():016x}"
         """The same for the same rows and edges, in whatever order. It never leaves the site."""
+        if self.frauds:  # A refresh's secrets follow the frauds alone, as all its replies must.
+            self.fingerprint = self.frauds.fingerprint + ("" if job.signals_only else self.fingerprint)
         self.is_too_recent = False
         """Whether `label_delay` is longer than the period of the site's own rows."""
-        if job.time and job.label_delay:
+        if job.time and (job.label_delay or job.train_days) and not job.signals_only:
             when, unit = self._whole_times()
             refuse_placeholders(when, job.time, are_days=unit == DAY)
             self.is_too_recent = bool(np.fmax.reduce(when) - np.fmin.reduce(when) < job.label_delay)
+
+    def _add(self, derived: Columns) -> None:
+        self.columns |= derived
+        self._derived |= derived.keys()
+
+    def use_signals(self, table: SignalTable) -> None:
+        if recipe := self._job.recipe:
+            self._add(recipe.signals_of(self._payments, table))
+
+    @property
+    def last_day(self) -> int | None:
+        """Where the labelled rows end, but for a few strays; None if the job's `time` is no date."""
+        if self._kinds.get(self._job.time or "") is not Kind.TIME:
+            return None
+        days = self._whole_times()[0][self.labels >= 0]
+        days = days[(days >= 0) & (days < 2**DAY_BITS)]
+        return int(np.partition(days, -MIN_ROWS)[-MIN_ROWS]) if len(days) >= MIN_ROWS else None
 
     def split(self, split: SplitRows, salt: int) -> None:
         training, validation = self.labels >= 0, np.zeros(len(self.labels), bool)
         if self._job.time:
             when, unit = self._whole_times()
+            if split.train_from is not None:
+                training &= when >= split.train_from // unit
+            if self._job.has_window:
+                training &= ~np.isnan(when)
             if split.validate_during:
                 start, end = (cutoff // unit for cutoff in split.validate_during)
                 validation = training & (when >= start) & (when < end)
@@ -99,9 +146,8 @@ class LabelledColumns:
     def require(self, inputs: Sequence[Input]) -> None:
         """Check that the inputs look only at the job's columns, and derive those that look at the graph."""
         for source in inputs:
-            kind = (
-                Kind.NUMBER if source.around and source.column == DEGREE else self._kinds.get(source.column)
-            )
+            is_derived = source.column in self._derived or (source.around and source.column == DEGREE)
+            kind = Kind.NUMBER if is_derived else self._kinds.get(source.column)
             if kind is not source.kind or (source.around and self.graph is None):
                 raise MalformedError(f"{source.name!r} is not among the job's columns")
         if self.graph and (

@@ -7,22 +7,28 @@ stages: before the features are agreed it counts values, and afterwards it train
 import logging
 from dataclasses import replace
 
+import numpy as np
+
 from fedfraud_client.site import Preparation, model_digest
 from fedfraud_client.training import measures
 from fedfraud_client.training.prepared_table import LabelledColumns
 from fedfraud_client.training.rows import Material, Secrets
 from fedfraud_client.training.scale_check import ScaleCheck, warn_of_other_spellings
+from fedfraud_client.training.signal_exchange import SignalExchange
 from fedfraud_client.training.trainers import trainer_for
 from fedfraud_client.training.trainers.base import Answer, Trainer
 from fedfraud_client.training.value_counts import ValueCounts
+from fedfraud_common.features.signals import SignalTable, as_date
 from fedfraud_common.job import AnyJob
 from fedfraud_common.predictors.base import Predictor
 from fedfraud_common.protocol.category_votes import CountCategories, UseCategories, VoteOnCategories
 from fedfraud_common.protocol.comparisons import CompareScales, PlaceScales
 from fedfraud_common.protocol.layout import Scope
 from fedfraud_common.protocol.questions import (
+    EARLY_END_DAYS,
     CountBins,
     CountCells,
+    CountEarlyEnds,
     CountEdges,
     CountHolders,
     CountRows,
@@ -33,6 +39,7 @@ from fedfraud_common.protocol.questions import (
     SumEffects,
     UseSchema,
 )
+from fedfraud_common.protocol.signal_sums import ConfirmSignals, CountSignals, SignalTotal, SumSignals
 from fedfraud_common.serialization import MalformedError
 
 
@@ -57,7 +64,16 @@ class Workspace:
         self.preparation = Preparation(kinds=table.kinds, salt=f"{self._salt:x}")
         self._table = table
         self._scales = ScaleCheck(table, secrets, log, approved)
-        self._stage: ValueCounts | Trainer = ValueCounts(table, secrets, sites)
+        self._exchange = SignalExchange(table.frauds, secrets) if table.frauds else None
+        self._stage: ValueCounts | Trainer | None = None
+        """It stays None in a job that only shares signals."""
+        if not job.signals_only:
+            self._stage = ValueCounts(table, secrets, sites)
+
+    @property
+    def signals(self) -> SignalTable | None:
+        """The members' table, once it has been summed."""
+        return self._exchange.table if self._exchange else None
 
     @property
     def final(self) -> Predictor | None:
@@ -67,6 +83,10 @@ class Workspace:
     def learn(self, fact: Fact, history: bytes) -> None:
         """`history` is a digest of all that the site has been told, with this fact."""
         match self._stage, fact:
+            case ValueCounts() | None, SignalTotal() if self._exchange:
+                self._exchange.learn(fact)
+                if self.signals and not self._job.signals_only:
+                    self._table.use_signals(self.signals)
             case ValueCounts() as counts, SplitRows():
                 self._table.split(fact, self._salt)
                 counts.forget_rows()
@@ -105,8 +125,18 @@ class Workspace:
         warn_of_other_spellings(material)
         return material
 
+    def _ends_early(self, needed: int) -> bool:
+        if (last := self._table.last_day) is None or last >= needed - EARLY_END_DAYS:
+            return False
+        self._log.warning(
+            "This site's rows end on %s, %d days before the job's", as_date(last), needed - last
+        )
+        return True
+
     def answer(self, question: Question) -> Answer:
         match self._stage, question:
+            case _, CountSignals() | SumSignals() | ConfirmSignals() if self._exchange:
+                return self._exchange.answer(question)
             case ValueCounts(), PlaceScales():
                 return self._scales.place(question)
             case ValueCounts(), CompareScales():
@@ -115,6 +145,8 @@ class Workspace:
                 return {"rows": self._table.count_rows()}
             case ValueCounts(), CountHolders():
                 return {"sites": self._table.count_holders()}
+            case ValueCounts(), CountEarlyEnds():
+                return {"sites": np.array(self._ends_early(question.day), np.int64)}
             case ValueCounts(), CountEdges():
                 return {"graph": self._table.count_edges()}
             case ValueCounts() as counts, CountCells():

@@ -27,6 +27,7 @@ class Roles(Record):
     entity: Name | None = None
     time: Name | None = None
     amount: Name | None = None
+    signals: Names = ()
     ignore: Names = ()
     categorical: Names = ()
 
@@ -35,6 +36,8 @@ class Roles(Record):
         others = [name for name in (self.id, self.entity, self.time, self.amount) if name]
         clash = column_key(self.label) in map(column_key, [*others, *self.ignore])
         require(not clash, f"the label {self.label!r} has a second role")
+        keys = [*map(column_key, self.signals), *set(map(column_key, [self.label, *others]))]
+        require(len(set(keys)) == len(keys), "a column of `signals` stands twice, or has a second role")
         labels = [plain_text(word) for word in (self.positive or "1", *self.negative, *self.unlabelled)]
         require(len(set(labels)) == len(labels), "`positive`, `negative` and `unlabelled` share a label")
         return self
@@ -46,13 +49,13 @@ class Roles(Record):
     @property
     def named_columns(self) -> tuple[str, ...]:
         """Every column that has a role."""
-        names = (self.label, self.id, self.entity, self.time, self.amount, *self.ignore, *self.categorical)
-        return tuple(name for name in names if name)
+        names = (self.label, self.id, self.entity, self.time, self.amount, *self.signals)
+        return (*filter(None, names), *self.ignore, *self.categorical)
 
     @property
     def required_columns(self) -> dict[str, str]:
         """The columns that every site must list, by `column_key`."""
-        unread = set(map(column_key, filter(None, (self.id, self.entity, *self.ignore))))
+        unread = set(map(column_key, filter(None, (self.id, self.entity, *self.signals, *self.ignore))))
         categories = [name for name in self.categorical if column_key(name) not in unread]
         return {column_key(name): name for name in (*categories, self.label, self.time, self.amount) if name}
 

@@ -17,6 +17,7 @@ A request is a list of packed records: one of these, any facts, and a `Step`'s q
 """
 
 import re
+from datetime import date
 from typing import Annotated
 
 from pydantic import Field
@@ -163,3 +164,5 @@ class Inspect(Request, tag="inspect"):
 class Findings(Record, tag="findings"):
     columns: dict[Name, Kind] | None = Field(max_length=MAX_COLUMNS)
     problems: tuple[tuple[Code, str], ...] = Field(max_length=10)
+    last_day: date | None = None
+    """About where the site's labelled rows end, if the job's `time` holds dates."""

@@ -34,6 +34,7 @@ GRADIENT_BITS = 30
 HESSIAN_ROOT_BITS = 14
 LOSS_BITS = 24
 ERROR_BITS = 12
+EARLY_END_DAYS = 7
 LARGEST_EFFECT = 8.0
 
 # The deviations of the noise in a total. No job can lower them.
@@ -81,6 +82,8 @@ class SplitRows(Fact, tag="split-rows"):
     """
 
     share: ValidationShare = 0
+    train_from: float | None = None
+    """Earlier rows neither train nor validate."""
     train_before: float | None = None
     validate_during: tuple[float, float] | None = None
 
@@ -123,6 +126,15 @@ class CountHolders(Question, tag="count-holders"):
 
     def layout(self, scope: Scope) -> Layout:
         return Layout(Segment("sites", (2,)))
+
+
+class CountEarlyEnds(Question, tag="count-early-ends"):
+    """1 if the site's export ends long before this day, which is the last that the job needs."""
+
+    day: int
+
+    def layout(self, scope: Scope) -> Layout:
+        return Layout(Segment("sites"))
 
 
 class CountCells(Question, tag="count-cells"):

@@ -49,6 +49,13 @@ def agree_columns(job: Job, offers: Offers) -> dict[str, Kind]:
         problems.append(f"{', '.join(blank)}: has no value in the job's `time`, column {job.time!r}")
     if job.time and not problems and kinds.get(job.time) not in (Kind.TIME, Kind.NUMBER):
         problems.append(f"the job's `time`, column {job.time!r}, holds neither times nor numbers")
+    elif job.time and kinds.get(job.time) is Kind.NUMBER and (job.signals or job.has_window):
+        problems.append(
+            f"`signals` and training windows count days, and the job's `time`, column {job.time!r}, is a "
+            f"plain number; declare `kinds.{job.time}` as time, with its `time_unit`"
+        )
+    if job.history and (blank := _blank_at(str(job.amount), _by_key(offers))):
+        problems.append(f"{', '.join(blank)}: has no value in the job's `amount`, column {job.amount!r}")
     if problems:
         more = len(problems) - _MOST_PROBLEMS_SHOWN
         raise FedfraudError("\n".join(problems[:_MOST_PROBLEMS_SHOWN] + [f"and {more} more"] * (more > 0)))
@@ -116,6 +123,8 @@ def inputs_of(job: Job, kinds: Mapping[str, Kind]) -> list[Input]:
             inputs.append(Input(column=name, view="category"))
         elif kind is Kind.NUMBER and name != job.time:
             inputs.append(Input(column=name, view="number"))
+    if recipe := job.recipe:
+        inputs += [Input(column=name, view="number") for name in recipe.columns if name not in ignored]
     return inputs + _neighbourhood_inputs(inputs) if job.neighbourhood_features else inputs
 
 

@@ -14,6 +14,7 @@ from fedfraud_common.protocol.questions import CountBins, CountEdges, UseSchema
 from fedfraud_server.preparation.categories import describe_categories
 from fedfraud_server.preparation.column_agreement import agree_columns, inputs_of, telling_columns
 from fedfraud_server.preparation.quantiles import describe_numbers
+from fedfraud_server.preparation.signals import share_signals
 from fedfraud_server.preparation.site_comparison import compare_sites
 from fedfraud_server.preparation.split import Totals, split_rows
 from fedfraud_server.runtime.progress import Progress
@@ -38,8 +39,17 @@ def prepare(federation: Federation, job: Job, progress: Progress) -> Prepared:
         lacking = "legitimate rows" if totals.frauds >= MIN_ROWS else "frauds"
         raise FedfraudError(
             f"a job needs {MIN_ROWS} {lacking} to train on, and the sites hold fewer; "
-            "check the job's `label` and `positive`" + (", and its `label_delay`" if job.label_delay else "")
+            "check the job's `label` and `positive`"
+            + (", and its `label_delay`" if job.label_delay else "")
+            + (", and its window" if job.has_window else "")
         )
+    if job.signals:
+        share_signals(federation, progress)
+        if not job.label_delay:
+            progress.warn(
+                "Without a `label_delay`, signals count each fraud as known by the next day. If confirming "
+                "one takes longer, the metrics flatter the model"
+            )
     if job.needs_graph:
         nodes, edges, outside = federation.sum(CountEdges())["graph"].clip(0)
         progress.note(

@@ -8,10 +8,12 @@ from fedfraud_common.arrays import Bools
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.columns import Kind
 from fedfraud_common.features.schema import DAY, Input
+from fedfraud_common.features.signals import as_day
 from fedfraud_common.job import Job
 from fedfraud_common.limits import MIN_COHORT, MIN_ROWS
 from fedfraud_common.protocol.questions import CountHolders, CountRows, SplitRows
 from fedfraud_server.preparation.quantiles import Distribution, distributions
+from fedfraud_server.preparation.window import check_window, window_start
 from fedfraud_server.runtime.progress import Progress
 from fedfraud_server.secagg.federation import Federation
 
@@ -49,6 +51,7 @@ class _Timeline:
     times: Distribution
     unit: int
     delay: int
+    job: Job
 
     @property
     def known_until(self) -> int:
@@ -56,27 +59,46 @@ class _Timeline:
         return math.floor(self.times.quantile(1)) + 1 - self.delay
 
     @property
+    def end(self) -> int | None:
+        """The first unit that is too late for the job, if any is."""
+        ends = [self.known_until] if self.delay else []
+        return min([*ends, as_day(self.job.train_until) + 1] if self.job.train_until else ends, default=None)
+
+    @property
+    def start(self) -> int | None:
+        return window_start(self.job, self.known_until - 1)
+
+    def _split(self, before: int | None, validate_during: tuple[float, float] | None = None) -> SplitRows:
+        start, stop = (None if units is None else units * self.unit for units in (self.start, before))
+        return SplitRows(train_from=start, train_before=stop, validate_during=validate_during)
+
+    @property
     def all_known(self) -> SplitRows:
-        return SplitRows(train_before=self.known_until * self.unit if self.delay else None)
+        return self._split(self.end)
 
     def latest(self, share: float) -> SplitRows | None:
         """The latest known rows validate, a delay after the last that trains; None if too few would train."""
-        known = self.times.share_below(self.known_until)
-        start = math.floor(self.times.quantile(before := known * (1 - share)))
-        cutoffs = range(start, min(start + 2, max(self.known_until, start + 1)))
+        end = self.known_until if self.end is None else self.end
+        outside = 0 if self.start is None else self.times.share_below(self.start)
+        training = (self.times.share_below(end) - outside) * (1 - share)
+        start = math.floor(self.times.quantile(before := outside + training))
+        cutoffs = range(start, min(start + 2, max(end, start + 1)))
         cutoff = min(cutoffs, key=lambda units: abs(self.times.share_below(units) - before))
-        if self.times.share_below(cutoff - self.delay) <= _LEAST_TRAINING_SHARE * before:
+        if self.times.share_below(cutoff - self.delay) - outside <= _LEAST_TRAINING_SHARE * abs(training):
             return None
-        end = self.known_until * self.unit if self.delay else 2.0**120
-        return SplitRows(
-            train_before=(cutoff - self.delay) * self.unit, validate_during=(cutoff * self.unit, end)
+        return self._split(
+            cutoff - self.delay, (cutoff * self.unit, 2.0**120 if self.end is None else end * self.unit)
         )
 
     def period(self, split: SplitRows) -> tuple[str, str]:
         end = self.known_until if split.train_before is None else round(split.train_before / self.unit)
+        start = math.floor(self.times.quantile(0))
         first, last = (
             str(date(1970, 1, 1) + timedelta(units) if self.unit == DAY else units)
-            for units in (math.floor(self.times.quantile(0)), end - 1)
+            for units in (
+                start if self.start is None else max(start, self.start),
+                min(end, self.known_until) - 1,
+            )
         )
         return first, last
 
@@ -90,7 +112,7 @@ def _timeline(federation: Federation, job: Job, column: str, kind: Kind) -> _Tim
     (times,) = distributions(federation, [source], crowded)
     if not times.total:
         raise FedfraudError(f"the job's `time`, column {column!r}, has too few values")
-    return _Timeline(times, DAY if kind is Kind.TIME else 1, math.ceil(job.label_delay))
+    return _Timeline(times, DAY if kind is Kind.TIME else 1, math.ceil(job.label_delay), job)
 
 
 def split_rows(
@@ -98,10 +120,12 @@ def split_rows(
 ) -> tuple[Totals, tuple[str, str] | None]:
     """Tell the sites the split. Return its totals, and with `time` the training rows' period."""
     timeline = _timeline(federation, job, job.time, kinds[job.time]) if job.time else None
+    if timeline and timeline.unit == DAY:
+        check_window(federation, job, timeline.known_until - 1 + timeline.delay, progress)
     unvalidated = timeline.all_known if timeline else SplitRows()
     split = unvalidated.model_copy(update={"share": job.validation})
     if timeline and job.validation:
-        split = _by_time(federation, timeline.latest(job.validation), progress) or split
+        split = _by_time(federation, job, timeline.latest(job.validation), progress) or split
 
     def count(split: SplitRows) -> tuple[Totals, tuple[str, str] | None]:
         federation.tell(split)
@@ -119,8 +143,13 @@ def split_rows(
     return count(unvalidated)
 
 
-def _by_time(federation: Federation, split: SplitRows | None, progress: Progress) -> SplitRows | None:
+def _by_time(
+    federation: Federation, job: Job, split: SplitRows | None, progress: Progress
+) -> SplitRows | None:
     """Holders are counted before any row is, or the metrics of a lone site with late rows would be known."""
+    if split is None and job.entity and job.has_window:
+        progress.note("The window is too short for a gap of `label_delay`, so a share of the cards validates")
+        return None
     if split is None:
         progress.warn(
             "The rows span too short a time to validate on the latest, so a random share validates, "

@@ -43,6 +43,8 @@ class Comparison(Record):
 
     pooled: Metrics
     alone: dict[str, Metrics | None]
+    without_signals: Metrics | None = None
+    """All sites together, if the job names `signals`."""
 
 
 class Summary(Record):

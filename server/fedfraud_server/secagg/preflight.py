@@ -12,6 +12,7 @@ from fedfraud_common.protocol.messages import Findings, Greet, Inspect, Introduc
 from fedfraud_common.secagg.roster import Roster
 from fedfraud_server.preparation.column_agreement import agree_columns
 from fedfraud_server.preparation.prepare import open_columns
+from fedfraud_server.preparation.window import early_ends
 from fedfraud_server.runtime.progress import Progress
 from fedfraud_server.secagg.federation import Federation
 from fedfraud_server.secagg.replies import RefusedError, explain, unpack_reply
@@ -38,9 +39,9 @@ def dry_run(
     grid: Grid, job: AnyJob, roster: Roster, nodes: Mapping[str, int], progress: Progress | None = None
 ) -> list[str]:
     """Every problem that would stop the job. If there is none, `progress` hears what it would warn of."""
-    if problems := _inspect(grid, job, roster, nodes):
-        return problems
     progress = progress or Progress()
+    if problems := _inspect(grid, job, roster, nodes, progress):
+        return problems
     federation = Federation(grid, "dry-run", job, roster, progress, dict(nodes), dry_run=True)
     try:
         if (graph_job := job.with_edges()) and all(offer.has_edges for offer in federation.offers().values()):
@@ -53,10 +54,12 @@ def dry_run(
     return []
 
 
-def _inspect(grid: Grid, job: AnyJob, roster: Roster, nodes: Mapping[str, int]) -> list[str]:
+def _inspect(
+    grid: Grid, job: AnyJob, roster: Roster, nodes: Mapping[str, int], progress: Progress
+) -> list[str]:
     """Each site checks alone, so that all their problems are found at once."""
     replies = ask_each(grid, nodes.values(), [Inspect(job=job, roster=roster).pack()], job.deadline)
-    problems, offers = [], {}
+    problems, offers, last_days = [], {}, {}
     for name, node in nodes.items():
         reply = replies.get(node)
         if reply is None or (reply.has_error() and reply.error.code == Code.BEHIND):
@@ -70,6 +73,10 @@ def _inspect(grid: Grid, job: AnyJob, roster: Roster, nodes: Mapping[str, int]) 
         problems += [f"{name}: {explain(code, column)}" for code, column in findings.problems]
         if findings.columns is not None:
             offers[name] = findings.columns
+        if findings.last_day:
+            last_days[name] = findings.last_day
+    for early in early_ends(job, last_days):
+        (problems.append if job.has_window else progress.warn)(early)
     try:
         if offers:
             agree_columns(job, offers)

@@ -13,7 +13,7 @@ from fedfraud_server.secagg.federation import DeadlineError, Federation
 from fedfraud_server.secagg.replies import RefusedError, explain
 from fedfraud_server.service.job_queue import JobQueue, QueuedJob
 from fedfraud_server.service.outbox import Outbox
-from fedfraud_server.training import Task, closing
+from fedfraud_server.training import Task, closing, refresh_signals
 
 CHECKPOINT_FILE = "checkpoint"
 _POLL_SECONDS = 0.05
@@ -42,6 +42,9 @@ class JobRunner:
         while self._id not in self._outbox.deliveries():  # It is there once the model is trained.
             connections = self._grid.connections()
             try:
+                if self._job.signals_only:
+                    refresh_signals(self._grid, self._task())
+                    return
                 self._train()
             except DeadlineError as error:
                 self._go_on_without(error)
@@ -52,12 +55,13 @@ class JobRunner:
         self._deliver()
         (self._results / CHECKPOINT_FILE).unlink(missing_ok=True)
 
-    def _train(self) -> None:
+    def _task(self) -> Task:
         away = self._members.keys.keys() - self.taking_part.keys.keys()
         self._progress.warnings.clear()
         if away:
-            self._progress.warn(f"Trained without {', '.join(sorted(away))}, who stayed away")
-        task = Task(
+            did = "Shared signals" if self._job.signals_only else "Trained"
+            self._progress.warn(f"{did} without {', '.join(sorted(away))}, who stayed away")
+        return Task(
             self._id,
             self._job,
             self.taking_part,
@@ -66,7 +70,9 @@ class JobRunner:
             absent=self._members.among(away) if away else None,
             delivers=False,
         )
-        outcome = run_task(self._grid, task)
+
+    def _train(self) -> None:
+        outcome = run_task(self._grid, self._task())
         # Before any site has the model, since a site that has it takes no other under this id.
         outcome.save(self._results)
         self._outbox.put(self._id, closing(outcome), self._members, self.taking_part.names)

@@ -15,6 +15,7 @@ from fedfraud_common.limits import MAX_SIGNALS, MAX_SUM_LENGTH
 from fedfraud_common.protocol.layout import Layout, Scope, Segment
 from fedfraud_common.protocol.questions import Fact, Question
 from fedfraud_common.secagg import sparse_sum
+from fedfraud_common.secagg.masking import digest
 from fedfraud_common.serialization import IntsField, Record, require
 
 COUNT_NOISE = 16
@@ -76,6 +77,10 @@ class SignalTotal(Fact, tag="signal-total"):
     def _check(self) -> Self:
         require(self.padded.shape == (self.part.length,), "the total is not of its part's length")
         return self
+
+    def meaning(self, packed: bytes) -> bytes:
+        """Only the true total can be read, so its length must not give later sums fresh noise."""
+        return digest(self.tag.encode())
 
 
 class ConfirmSignals(Question, tag="confirm-signals"):

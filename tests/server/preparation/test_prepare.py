@@ -147,7 +147,8 @@ def test_the_latest_rows_do_not_validate_if_they_are_one_sites(tmp_path):
     (tmp_path / "ahead").mkdir()
     consortium = Consortium(tmp_path / "ahead", tables)
     summary = consortium.train(time="time").summary
-    assert "a random share validates" in summary.warnings[0]
+    assert "At 2 of 3 sites the export ends" in summary.warnings[0]
+    assert "a random share validates" in summary.warnings[1]
     assert summary.validation.rows == pytest.approx(600, rel=0.15)
     assert sum("CountRows" in entry.asked for entry, _ in consortium.sites["bank-c"].audit.verified()) == 1
 

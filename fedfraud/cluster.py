@@ -39,14 +39,17 @@ class Cluster:
     def start(self, *names: str) -> None:
         """Start those parties, or all of them."""
         for name in names or (COORDINATOR, *self.sites):
-            command = ["server" if name == COORDINATOR else "client", "run", str(self.root / name)]
-            with self.output(name).open("ab") as output:
-                self.processes[name] = subprocess.Popen(
-                    [sys.executable, "-m", "fedfraud", *command],
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=output,
-                )
+            self.run(name, "server" if name == COORDINATOR else "client", "run", str(self.root / name))
+
+    def run(self, name: str, *command: str) -> None:
+        """Start a fedfraud command that ends with the cluster."""
+        with self.output(name).open("ab") as output:
+            self.processes[name] = subprocess.Popen(
+                [sys.executable, "-m", "fedfraud", *command],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+            )
 
     def output(self, name: str) -> Path:
         return self.root / f"{name}.out"

@@ -20,6 +20,7 @@ Mark = bytes
 """A pattern that the start of one kind of our files matches, in this release and earlier ones."""
 
 MODEL: Mark = rb"fedfraud model \d"
+SIGNALS: Mark = rb"fedfraud signals \d"
 KIT: Mark = rb'format = \d+\naddress = "[^"]*"\nauthority = """\n-----BEGIN CERTIFICATE-----\n'
 EXPORT: Mark = rb'\x08.\x12\x08fedfraud|\{"learner": \{"attributes": \{"fedfraud"'
 JOB_RESULTS: dict[str, Mark] = {

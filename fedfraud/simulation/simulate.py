@@ -107,7 +107,7 @@ def simulate(
     if out is not None:
         overwriting.check_folder(Path(out), overwriting.JOB_RESULTS, job)
         if the_job.signals:
-            overwriting.check(Path(out, SIGNALS_FILE), rb"fedfraud signals \d")
+            overwriting.check(Path(out, SIGNALS_FILE), overwriting.SIGNALS)
     progress, source = Progress(on_progress), _open(data, edges, reading, the_job)
     if isinstance(source, OwnTables) and (sites is not None or partition != "iid"):
         raise FedfraudError(

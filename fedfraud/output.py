@@ -61,7 +61,7 @@ def _csv_mark(names: list[str]) -> overwriting.Mark:
 
 def _is_our_parquet(path: Path) -> bool:
     try:
-        return pyarrow.parquet.read_schema(path).metadata == _PARQUET_MARK
+        return bool(pyarrow.parquet.read_schema(path).metadata == _PARQUET_MARK)
     except pa.ArrowInvalid:
         return False
 

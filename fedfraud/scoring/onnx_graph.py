@@ -59,7 +59,7 @@ def _rejoined(graph: Graph, text: str, glue: str, **splitting: str) -> str:
         body("Gather", pieces, place, axis=1),
     )
     outputs = body("Identity", going), body("StringConcat", before, piece)
-    whole, flag, words = (TensorProto.INT64, []), (TensorProto.BOOL, []), (TensorProto.STRING, ["rows"])
+    whole, flag, words = (TensorProto.INT64, ()), (TensorProto.BOOL, ()), (TensorProto.STRING, ("rows",))
     loop = helper.make_graph(
         body.nodes,
         graph.name(),

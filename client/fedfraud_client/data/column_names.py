@@ -6,7 +6,7 @@ _MEASURES = (
     "count|cnt|n|nb|avg|average|mean|median|sum|total|min|max|std|var|per|since|until|ratio|share|rate|pct"
     "|percent|score|risk|freq|frequency|distinct|unique|nunique|dist|distance|km|miles|age|len|length|diff"
     "|seconds|minutes|hours|days|weeks|months|years|velocity|changes|attempts|amount|amt|balance|limit"
-    "|similarity|entropy|is|has|same|match|matches"
+    "|tenure|similarity|entropy|is|has|same|match|matches"
 )
 MEASURE = re.compile(rf"(?:^|_)(?:{_MEASURES})(?:_|$)|^(?:num|number|no|nr)_")
 """`users_per_ip` and `months_at_address` measure something, whatever else they mention."""

@@ -64,7 +64,7 @@ def _guess(table: Table, names: Sequence[str], time: str | None) -> Contract:
     orders = {dates.evident_order(table.sample(name)) for name in of_kind[Kind.TIME]} - {None}
     units = {_unit(table, name) for name in of_kind[Kind.TIME]} - {None}
     spelling = Contract(
-        zone=table.contract.zone or guess_zone(table, of_kind[Kind.TIME]),
+        zone=table.contract.zone or guess_zone(table.under(guessed), of_kind[Kind.TIME]),
         time_unit=units.pop() if len(units) == 1 else None,
         decimal="," if marks == {","} else None,
         date_order=orders.pop() if len(orders) == 1 else None,

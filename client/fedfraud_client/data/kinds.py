@@ -16,7 +16,7 @@ from fedfraud_common.features.columns import Kind
 
 _MANY_VALUES = 30
 _UNREAD_TIME = (
-    r"^(?:.{0,24}\d.{0,16}\D\d?\d:\d\d.{0,32}"  # Something, and a time of day.
+    r"^(?:.{0,24}\d.{0,16}\D\d?\d:\d\d.{0,32}|\d?\d:\d\d.{1,12}\d[-/. ]\w+[-/. ]\d+"  # With a time of day.
     r"|.{0,12}\d[-/. ,]*\pL{3,10}[-/. ,]+(?:de )?(?:19|20)?\d\d\b.{0,30}|\d\d?\pL{3}(?:19|20)?\d\d"
     r"|\pL{3,10}\.? \d\d?,? (?:19|20)\d\d.{0,30}"
     r"|(?:19|20)\d\d[-/.年년] ?\d\d?[-/.月월] ?\d\d?\D.{0,30}|\d\d?[-/.]\d\d?[-/.](?:19|20)\d\d\D.{0,30}"
@@ -58,24 +58,20 @@ def guess_kind(name: str, sample: pa.Array) -> Guess:
     if share_matching(values, dates.PATTERN) > 0.5:
         return Guess(Kind.TIME if not is_code and _are_dates(words, values) else Kind.CATEGORY)
     varied = len(values) > _MANY_VALUES or (len(values) > 2 and 2 * len(values) > len(sample))
-    if (
-        not is_code
-        and (varied or column_names.TIME.search(words))
-        and share_matching(values, _UNREAD_TIME) > 0.5
-    ):
-        return Guess(Kind.TIME, in_doubt=True)
+    unread = None if is_code else _unread_kind(words, values, varied)
+    return Guess(unread or Kind.CATEGORY, in_doubt=bool(unread))
+
+
+def _unread_kind(words: str, values: pa.Array, varied: bool) -> Kind | None:
+    """A few values such as `3 years` make good categories, unless the name says that they are amounts."""
     is_quantity = column_names.QUANTITY.search(words)
-    unread = pc.or_(pc.match_substring_regex(values, _UNREAD_NUMBER), numbers.are_numbers(values))
-    if not is_code and (varied or is_quantity) and pc.mean(unread).as_py() > 0.75:
-        return Guess(Kind.NUMBER, in_doubt=True)
-    if (
-        is_quantity
-        and not is_code
-        and varied
-        and share_matching(values, r"^\D{0,12}\d[\d.,' ]*\D{0,12}$") > 0.75
-    ):
-        return Guess(Kind.NUMBER, in_doubt=True)
-    return Guess(Kind.CATEGORY)
+    pattern = _UNREAD_NUMBER + (r"|^\D{0,12}\d[\d.,' ]*\D{0,12}$" if is_quantity and varied else "")
+    like_numbers = pc.or_(pc.match_substring_regex(values, pattern), numbers.are_numbers(values))
+    if (varied or is_quantity) and pc.mean(like_numbers).as_py() > 0.75:
+        return Kind.NUMBER
+    if (varied or column_names.TIME.search(words)) and share_matching(values, _UNREAD_TIME) > 0.5:
+        return Kind.TIME
+    return None
 
 
 def _kind_of_numbers(words: str, is_code: bool, values: pa.Array) -> Kind:

@@ -27,7 +27,7 @@ _REWRITES = (
     ("\N{MINUS SIGN}", "-"),
     ("[\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}’]", " "),
     (r" ?[$€£¥₹] ?", ""),
-    (r"^\((.+)\)$|^([\d., ]+)-$", r"-\1\2"),
+    (r"^\((.+)\)$|^([\d., ]*\d) ?-$", r"-\1\2"),
 )
 _FLAGS = FLAGS | {"0": "0", "1": "1"}
 _FLAG_WORDS, _FLAG_VALUES = pa.array(list(_FLAGS)), pa.array(list(_FLAGS.values()))

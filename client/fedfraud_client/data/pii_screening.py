@@ -20,6 +20,7 @@ from fedfraud_common.features.contract import DeclaredKind
 
 _IDENTIFIER, _CARD, _PHONE = "an identifier", "a card or account number", "a phone number"
 _KEYS = (_IDENTIFIER, "an identifier or free text", _CARD, _PHONE)
+_NEVER_SMALL = (_PHONE, "a personal identifier")  # So `calls_to_mobile` is a count.
 _FEW_VALUES = 20  # `channel_id` with a handful of values is a category.
 _ENOUGH_TO_JUDGE = 20
 
@@ -102,8 +103,9 @@ def _reason(table: Table, name: str) -> str | None:
         return None
     distinct = pc.count_distinct(sample).as_py()
     measures = (kind is not Kind.CATEGORY or distinct <= _FEW_VALUES) and _measures(words, text)
+    is_small = kind is Kind.NUMBER and "_" in words and (not text or not share_matching(text, r"^\D?\d{4}"))
     for reason, pattern in _PERSONAL_NAMES.items():
-        if re.search(pattern, words) and not measures:
+        if re.search(pattern, words) and not measures and not (reason in _NEVER_SMALL and is_small):
             return reason
     if re.search(_ROW_NUMBER_NAME, words):
         return _IDENTIFIER

@@ -93,7 +93,10 @@ class SiteFolder:
 
     def _migrate(self) -> None:
         """From version 1: the folder becomes private and gains its latest model. Notes migrate when read."""
-        _make_private(self.path)
+        try:
+            _make_private(self.path)
+        except PermissionError:
+            self.log.warning("%s is another user's, who should make it private: chmod go= it", self.path)
         if jobs := self.results.jobs():
             self.results.make_latest(jobs[-1])
         settings = (self.path / SETTINGS).resolve()
@@ -169,10 +172,12 @@ class SiteFolder:
     def record(self, entry: Entry) -> None:
         self.audit.append(entry)
 
-    def keep_signals(self, table: SignalTable, *, is_refresh: bool) -> None:
+    def keep_signals(self, table: SignalTable, *, is_refresh: bool, was_missed: bool = False) -> None:
         """A job that tries other signals out must not take the table away from the model in use."""
         path = self.path / SIGNALS_FILE
         with suppress(FileNotFoundError, DamagedError):
+            if was_missed and table.made < SignalTable.load(path).made:
+                return
             if not is_refresh and not all(map(table.has, SignalTable.load(path).columns)):
                 self.log.warning("%s has other columns, and stays; `server signals` replaces it", path)
                 return

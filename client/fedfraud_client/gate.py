@@ -9,6 +9,7 @@ Every request comes in through `Gate.answer`, and what that returns is all that 
     a masked sum     int64s that mean nothing until a whole cohort's are added up
     a receipt        its signature for a finished job's model and report
     the trees        the finished model's, which every site holds alike
+    sealed signals   the members' signal table, encrypted for a member that is away
     nothing          an acknowledgement
     an error         a fixed code, and perhaps the name of a listed column
 
@@ -26,6 +27,7 @@ from typing import Literal
 
 import numpy as np
 
+from fedfraud_client import forwarding
 from fedfraud_client.audit import Entry
 from fedfraud_client.dry_run import inspect
 from fedfraud_client.key_epoch import Epoch
@@ -52,6 +54,7 @@ from fedfraud_common.protocol.messages import (
     Unseal,
     receipt_statement,
 )
+from fedfraud_common.protocol.parcels import MissedSignals, SealSignals
 from fedfraud_common.protocol.questions import (
     LocalTrees,
     LocalUpdate,
@@ -75,6 +78,7 @@ class Reply:
         "local trees",
         "unmasked update",
         "receipt",
+        "sealed signals",
         "nothing",
     ]
     body: bytes = b""
@@ -178,6 +182,13 @@ class Gate:
                 if not isinstance(trees := self._current().workspace.final, Trees):
                     raise MalformedError("there are no finished trees to hand over")
                 return Reply("the trees", trees.pack())
+            case SealSignals():
+                request.records.extend(map((job := self._current()).learn, request.parts[1:]))
+                parcel = forwarding.seal(self._site, job.opening, job.workspace.signals, head.recipient)
+                return Reply("sealed signals", parcel.pack())
+            case MissedSignals():
+                self._job, self._job_id = None, head.parcel.job_id
+                forwarding.receive(self._site, head)
             case Close():
                 return self._close(head, request.digests[0], None)
             case Missed():

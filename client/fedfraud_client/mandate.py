@@ -1,4 +1,4 @@
-"""What a site's jobs may be about: the label, its values and the columns' roles.
+"""What a site's jobs may be about: the label, its values, and the columns' roles and kinds.
 
 Whoever could choose them freely could aim a model at one row, with `amount` as the label and one
 payment's amount as fraud. So site.toml declares them, and the first job pins what that leaves open.
@@ -35,6 +35,7 @@ class Mandate(Record):
     time: Name | None = None
     amount: Name | None = None
     signals: Names | None = None
+    categorical: Names | None = None
 
     @classmethod
     def of(cls, *sources: Record) -> Self:
@@ -57,6 +58,8 @@ def check_job(job: Job, declared: Mandate, pinned: Mandate | None, records: Reco
     for key in Mandate.model_fields:
         if key == "signals":
             fits = _may_be_shared(job.signals, declared, pinned, keys)
+        elif key == "categorical":
+            fits = not (pinned or held.categorical) or _keeps_kinds(job.categorical, held, records)
         elif key in agreed:
             fits = wanted[key] == agreed[key] if key in wanted else key not in _NEVER_DROPPED
         else:
@@ -70,6 +73,16 @@ def check_job(job: Job, declared: Mandate, pinned: Mandate | None, records: Reco
             )
     if job.positive and not pinned:  # Without `positive`, only the usual words for yes and no are read.
         check_label(job.label, records, len(job.labelling.names))
+
+
+def check_kinds(job: Job, own: Mapping[str, Kind], asked: Mapping[str, Kind]) -> None:
+    """Raise if a column is to be read as another kind than the site's, or than the job's roles make it."""
+    kinds = {column_key(name): kind for name, kind in job.resolve(own).items()}
+    for name, kind in asked.items():
+        if kinds.get(column_key(name), kind) not in (kind, Kind.EMPTY):
+            raise SiteError(
+                Code.OTHER_ROLES, f"asked to read {name!r} as a {kind}, which it is not here", name
+            )
 
 
 def check_label(label: str, records: Records, classes: int = 0) -> None:
@@ -87,6 +100,13 @@ def _may_be_shared(signals: Names, declared: Mandate, pinned: Mandate | None, ke
     else:
         allowed = (*keys, *(pinned.signals or ())) if pinned else signals
     return set(map(column_key, signals)) <= set(map(column_key, allowed))
+
+
+def _keeps_kinds(categorical: Names, held: Mandate, records: Records) -> bool:
+    """Whether each column is a category here anyway, or has been accepted as one."""
+    accepted = set(map(column_key, held.categorical or ()))
+    others = (name for name in categorical if column_key(name) not in accepted and records.find(name))
+    return all(records.kind(name) in (Kind.CATEGORY, Kind.EMPTY) for name in others)
 
 
 def _may_be_added(key: str, name: str, records: Records, keys: Names) -> bool:

@@ -5,6 +5,7 @@ It outlives a key epoch, so one site's reconnect costs the others new keys and n
 
 from fedfraud_client.dry_run import listed_kinds
 from fedfraud_client.key_epoch import Epoch
+from fedfraud_client.mandate import check_kinds
 from fedfraud_client.policy import Policy
 from fedfraud_client.site import Site
 from fedfraud_client.training.prepared_table import LabelledColumns
@@ -56,6 +57,7 @@ class OpenJob:
         self.policy.check_columns(list(link.kinds))
         if self._read is None:
             job = self.opening.job
+            check_kinds(job, self.columns, link.kinds)
             columns = digest(*(f"{kind} {column_key(name)}".encode() for name, kind in link.kinds.items()))
             table = LabelledColumns(self.records, job, link.kinds)
             if not self.opening.dry_run:

@@ -90,7 +90,7 @@ class Site(Protocol):
 
     def record(self, entry: Entry) -> None: ...
 
-    def keep_signals(self, table: SignalTable, *, is_refresh: bool) -> None:
+    def keep_signals(self, table: SignalTable, *, is_refresh: bool, was_missed: bool = False) -> None:
         """Store the members' signal table."""
 
     def keep(self, close: Close, result: bytes, missed: Missed | None) -> None:

@@ -6,10 +6,11 @@ from fedfraud.cli import site_decisions
 from fedfraud_client.folder import SiteFolder
 from fedfraud_client.gate import Gate, Refusal
 from fedfraud_common.errors import Code, FedfraudError
+from fedfraud_common.features.columns import Kind
 from fedfraud_common.job import make_job
 from fedfraud_common.model import Model, TrainedJob
 from fedfraud_common.protocol import flower
-from fedfraud_common.protocol.messages import Close, Inspect, Missed, Open, Receipt, Request, Step
+from fedfraud_common.protocol.messages import Close, Inspect, Link, Missed, Open, Receipt, Request, Step
 from support import Consortium, RecordingGrid, payments, telephone_graph, thirds
 
 PLANTED = "4321.09"
@@ -77,16 +78,25 @@ def test_the_first_job_that_trains_pins_the_label_its_values_and_the_roles(tmp_p
         {"entity": None},
         {"entity": "channel"},
         {"time": "amount"},
+        {"categorical": "amount"},
     ):
         with pytest.raises(FedfraudError, match="has pinned another label"):
             consortium.train(**roles | change)
         assert nothing_left(consortium)
-    consortium.train(**roles, label="Fraud ", time="time", amount="amount")
+    consortium.train(**roles, label="Fraud ", time="time", amount="amount", categorical="channel")
     with pytest.raises(FedfraudError, match="has pinned another label"):
         consortium.train(**roles, amount="risk")
     for site in consortium.sites.values():
         edit(site, "\nkeys", '\nlabel = "other"\nkeys')
     assert consortium.train(label="other", **LOGISTIC).model.job.label == "other"
+
+
+def test_a_column_is_read_only_as_the_kind_that_it_has_here(tmp_path):
+    consortium, zeros = banks(tmp_path), "0" * 64
+    gate, job = Gate(consortium.sites["bank-a"]), make_job({"label": "fraud"})
+    gate.answer([Open(job_id="one", job=job, roster=consortium.roster, session=zeros, nonce=zeros).pack()])
+    link = Link(keys={}, kinds={"fraud": Kind.LABEL, "amount": Kind.CATEGORY})
+    assert gate.answer([link.pack()]) == Refusal(Code.OTHER_ROLES, "amount")
 
 
 def test_a_job_waits_for_approval_which_shows_its_settings_and_covers_no_others(tmp_path, capsys):

@@ -13,6 +13,8 @@ Three more come between jobs:
     Greet   -> Introduction
     Inspect -> Findings
 
+parcels.py has the two that bring signals to a site that was away.
+
 A request is a list of packed records: one of these, any facts, and a `Step`'s question.
 """
 

@@ -51,6 +51,10 @@ def public_text(holder: PrivateKey | x509.Certificate | x509.CertificateSigningR
     return key.public_bytes(serialization.Encoding.X962, serialization.PublicFormat.CompressedPoint).hex()
 
 
+def public_key(public: str) -> ec.EllipticCurvePublicKey:
+    return ec.EllipticCurvePublicKey.from_encoded_point(ec.SECP256R1(), bytes.fromhex(public))
+
+
 def fingerprint(public: str) -> str:
     """Short enough for two people to compare by telephone."""
     digest = hashes.Hash(hashes.SHA256())
@@ -73,8 +77,7 @@ def sign(key: PrivateKey, statement: bytes) -> str:
 @lru_cache(MAX_SITES)  # Every simulated site checks the same signatures.
 def is_signed(public: str, statement: bytes, signature: str) -> bool:
     try:
-        key = ec.EllipticCurvePublicKey.from_encoded_point(ec.SECP256R1(), bytes.fromhex(public))
-        key.verify(bytes.fromhex(signature), statement, _ECDSA)
+        public_key(public).verify(bytes.fromhex(signature), statement, _ECDSA)
     except (InvalidSignature, ValueError):
         return False
     return True

@@ -25,10 +25,12 @@ from fedfraud_common.protocol.messages import (
     Offer,
     Open,
     Receipt,
+    Request,
     Sealed,
     Step,
     Unseal,
 )
+from fedfraud_common.protocol.parcels import Parcel, SealSignals
 from fedfraud_common.protocol.questions import Fact, Question, UseSchema
 from fedfraud_common.secagg.masking import WORD
 from fedfraud_common.secagg.roster import Roster
@@ -137,19 +139,28 @@ class Federation:
 
     def fetch_trees(self) -> Trees:
         """The trees that the sites have grown, from one of them. Each checks the model when it gets it."""
-        site = self.roster.names[0]
-
-        def fetch() -> list[tuple[str, bytes]]:
-            unheard, self._heard[site] = self._facts[self._heard[site] :], len(self._facts)
-            return list(self._exchange({site: [HandOver().pack(), *unheard]}, self._job.deadline))
-
-        ((_, body),) = self._persist(fetch)
-        trees = unpack_reply(Trees, site, body)
+        site, trees = self._ask_first(HandOver(), Trees)
         try:
             trees.check(self.scope.agreed)
         except ValueError as error:
             raise RefusedError({site: f"sent a malformed tree ({error})"}) from error
         return trees
+
+    def sealed_signals(self) -> list[Parcel]:
+        """The job's signal table for each absent member, sealed by one site."""
+        absent = self._opening.absent.names if self._opening.absent and self._job.signals else ()
+        return [self._ask_first(SealSignals(recipient=name), Parcel)[1] for name in absent]
+
+    def _ask_first(self, request: Request, expected: type[Reply]) -> tuple[str, Reply]:
+        """The first site's name and reply, for what every site holds alike."""
+        site = self.roster.names[0]
+
+        def fetch() -> list[tuple[str, bytes]]:
+            unheard, self._heard[site] = self._facts[self._heard[site] :], len(self._facts)
+            return list(self._exchange({site: [request.pack(), *unheard]}, self._job.deadline))
+
+        ((_, body),) = self._persist(fetch)
+        return site, unpack_reply(expected, site, body)
 
     def deliver(self, close: bytes, names: Collection[str] | None = None) -> Iterator[tuple[str, Receipt]]:
         """Each site's receipt for a packed `Close`. A site that is lost meanwhile simply gets it again."""

@@ -1,10 +1,10 @@
 """One queued job on the coordinator's Grid: waiting for approval, going on with a quorum, handing over."""
 
 import time
-from contextlib import suppress
 from functools import partial
 
 from fedfraud_common.errors import Code
+from fedfraud_common.protocol.messages import Receipt
 from fedfraud_common.secagg.roster import Roster
 from fedfraud_server.app import run_task
 from fedfraud_server.grids.grpc_grid import GrpcGrid
@@ -106,9 +106,14 @@ class JobRunner:
         self.taking_part = self._members.among(delivery.took_part)
         owed = set(delivery.owed(self._members)).intersection(delivery.took_part)
         federation = Federation(self._grid, self._id, self._job, self.taking_part, self._progress)
-        with suppress(DeadlineError):
+        receipts: dict[str, Receipt] = {}
+        try:
             for name, receipt in federation.deliver(self._outbox.close(self._id), owed):
-                self._outbox.note_receipt(self._id, name, receipt)
+                receipts[name] = receipt
+        except DeadlineError as error:
+            self._progress.note(f"{error}, and will get the model later")
+        finally:
+            self._outbox.note_receipts(self._id, receipts)
 
 
 def is_only(error: Exception, *codes: Code) -> bool:

@@ -1,7 +1,6 @@
 """A trained model as its users hold it: give it a table, get scores."""
 
 import os
-import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
+from fedfraud import frames
 from fedfraud.scoring.coverage import Coverage
 from fedfraud.scoring.derived import derived_columns
 from fedfraud.scoring.reasons import reason_columns
@@ -48,6 +48,9 @@ class Detector:
     def __init__(self, model: Model) -> None:
         self.model = model
 
+    def __repr__(self) -> str:
+        return f"<Detector {self.model}>"
+
     def save(self, path: str | os.PathLike[str]) -> None:
         self.model.save(Path(path))
 
@@ -72,13 +75,7 @@ class Detector:
         scores = pa.Table.from_batches(list(self.score_batches(source, reasons)))
         for warning in source.table.warnings:
             warnings.warn(warning, stacklevel=2)
-        library = type(data).__module__.partition(".")[0]
-        if library == "polars":
-            return sys.modules[library].from_arrow(scores)
-        if library == "pandas":
-            frame = scores.to_pandas()
-            return frame if reading.get("query") else frame.set_axis(data.index)  # type: ignore[union-attr]
-        return scores
+        return frames.like(data, scores, same_rows=not reading.get("query"))
 
     def graph_of(self, source: SiteData) -> Graph | None:
         """Check that the data is what this model reads, and give its graph if the model needs one."""

@@ -18,7 +18,6 @@ def suffix_of(format: str) -> str:
 
 def write_export(model: Model, format: str, out: Path) -> None:
     overwriting.check(out, overwriting.EXPORT)
-    overwriting.check(out, overwriting.EXPORT)
     if suffix_of(format) == ".onnx":
         from fedfraud.scoring.onnx_export import to_onnx
 

@@ -134,5 +134,20 @@ def listening(command, port):
         process.wait()
 
 
-def serving(model):
-    return listening([sys.executable, "-m", "fedfraud", "serve", model, "--port", port := free_port()], port)
+def serving(model, *options):
+    command = [sys.executable, "-m", "fedfraud", "serve", model, *options, "--port", port := free_port()]
+    return listening(command, port)
+
+
+@contextmanager
+def redis_server(folder, *, durable=True):
+    """Run Redis on loopback, and yield its URL once it answers."""
+    options = ["--bind", "127.0.0.1", "--port", port := free_port(), "--dir", folder, "--save", ""]
+    options += ["--appendonly", "yes" if durable else "no"]
+    with subprocess.Popen(["redis-server", *map(str, options)], stdout=subprocess.DEVNULL) as process:
+        try:
+            while subprocess.run(["redis-cli", "-p", str(port), "ping"], capture_output=True).returncode:
+                assert process.poll() is None, "redis-server has stopped"
+            yield f"redis://127.0.0.1:{port}"
+        finally:
+            process.terminate()

@@ -1,8 +1,5 @@
 """`fedfraud serve` beside XGBoost behind FastAPI, one ULB record a request, under load from wrk."""
 
-import json
-import re
-import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -14,48 +11,24 @@ import fedfraud
 from fedfraud.cluster import free_port
 from fedfraud.scoring.serving.switching import switch, switch_back
 from harness import XGBOOST_SETTINGS, listening, scratch, serving, ulb
-
-_UNITS = {"us": 1e-3, "ms": 1, "s": 1e3}
-
-
-def load(url, script, connections, seconds):
-    """Requests a second, the 99th percentile in ms, requests answered, and requests failed."""
-    command = (
-        f"wrk --threads 1 --connections {connections} --duration {seconds}s --latency --script {script} {url}"
-    )
-    printed = subprocess.run(command.split(), check=True, capture_output=True, text=True).stdout
-    rate, answered = (
-        float(re.search(pattern, printed)[1])
-        for pattern in (r"Requests/sec: *([\d.]+)", r"(\d+) requests in")
-    )
-    p99, unit = re.search(r"99% +([\d.]+)(\w+)", printed).groups()
-    failures = re.findall(r"(?:connect|read|write|timeout|responses:) (\d+)", printed)
-    return rate, float(p99) * _UNITS[unit], int(answered), sum(map(int, failures))
+from load import load, write_script
 
 
 def measure(name, url, script):
     latency, throughput = load(url, script, 1, 10), load(url, script, 16, 10)
-    assert latency[3] == throughput[3] == 0
+    assert latency.failed == throughput.failed == 0
     print(
-        f"{name}: p99 {latency[1]:.2f} ms alone; {throughput[0]:,.0f} a second over 16 connections",
+        f"{name}: p99 {latency.p99_ms:.2f} ms alone; {throughput.rate:,.0f} a second over 16 connections",
         flush=True,
     )
-    return throughput[0]
+    return throughput.rate
 
 
 def main(seconds_with_a_switch=300):
     train, test = ulb()
     features = train.drop(columns="Class")
     with scratch() as folder:
-        bodies = [
-            json.dumps({"records": [record]}) for record in test[features.columns][:500].to_dict("records")
-        ]
-        (script := folder / "load.lua").write_text(
-            f"local bodies, n = {{{', '.join(f'[==[{body}]==]' for body in bodies)}}}, 0\n"
-            "local headers = {['Content-Type'] = 'application/json'}\n"
-            "function request() n = n % #bodies + 1\n"
-            "return wrk.format('POST', '/score', headers, bodies[n]) end\n"
-        )
+        script = write_script(folder / "load.lua", test[features.columns][:500].to_dict("records"))
         models = {name: folder / f"{name}.fedfraud" for name in ("boost", "cnn")}
         boost = fedfraud.simulate(train, "Class").model
         boost.save(models["boost"])

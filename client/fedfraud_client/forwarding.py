@@ -17,6 +17,7 @@ from fedfraud_common.secagg.masking import digest
 from fedfraud_common.serialization import MalformedError
 
 _SUITE = hpke.Suite(hpke.KEM.P256, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_256_GCM)
+_LEAST_BYTES = 2**16
 
 
 def seal(site: Site, opening: Open, table: SignalTable | None, recipient: str) -> Parcel:
@@ -24,7 +25,9 @@ def seal(site: Site, opening: Open, table: SignalTable | None, recipient: str) -
     if table is None or opening.absent is None or recipient not in opening.absent.keys:
         raise MalformedError("there is no signal table, or no such absent member")
     address = _address(opening.job_id, opening.job.signals_only, site.name, recipient)
-    sealed = _SUITE.encrypt(table.pack(), identity.public_key(opening.members.keys[recipient]), address)
+    sealed = _SUITE.encrypt(
+        _padded(table.pack()), identity.public_key(opening.members.keys[recipient]), address
+    )
     return Parcel(
         job_id=opening.job_id,
         is_refresh=opening.job.signals_only,
@@ -46,10 +49,16 @@ def receive(site: Site, missed: MissedSignals) -> None:
     ):
         raise SiteError(Code.FORGED_KEY, "no member has signed the missed signals for this site")
     try:
-        table = SignalTable.unpack(_SUITE.decrypt(sealed, site.key, address))
+        padded = _SUITE.decrypt(sealed, site.key, address)
     except InvalidTag as error:
         raise SiteError(Code.FORGED_KEY, "the missed signals are sealed for another key") from error
+    table = SignalTable.unpack(padded.rstrip(b"\0")[:-1])
     site.keep_signals(table, is_refresh=parcel.is_refresh, was_missed=True)
+
+
+def _padded(packed: bytes) -> bytes:
+    """To a power of two, or the parcel's length would count the frauds exactly."""
+    return (packed + b"\1").ljust(max(_LEAST_BYTES, 2 ** len(packed).bit_length()), b"\0")
 
 
 def _address(job_id: str, is_refresh: bool, sender: str, recipient: str) -> bytes:

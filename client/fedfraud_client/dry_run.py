@@ -34,6 +34,9 @@ def inspect(
 
     with noting():
         policy.check_job(job)
+    if job.epsilon:
+        with noting():
+            site.ledger.admit("", job, policy.budget)
     if roster:
         with noting():
             policy.check_size(len(roster.keys))
@@ -48,7 +51,7 @@ def inspect(
         # No row is read for a job that the policy refuses. Comparing the columns finds a missing role.
         if not problems and kinds.keys() >= set(job.required_columns.values()):
             table = LabelledColumns(records, job, kinds)
-            last_day = table.last_day
+            last_day = None if job.epsilon else table.last_day  # It is exact, so no budget covers it.
             if table.is_too_recent and roster is None:  # The coordinator learns this only through a sum.
                 raise SiteError(Code.NO_ROWS, "the job's `label_delay` leaves this site no rows to train on")
     return columns, problems, None if last_day is None else as_date(last_day)

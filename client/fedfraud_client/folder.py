@@ -18,6 +18,7 @@ from fedfraud_client.data.pii_screening import Verdict
 from fedfraud_client.data.source import SiteData
 from fedfraud_client.job_notes import JobNote, JobNotes
 from fedfraud_client.mandate import Mandate
+from fedfraud_client.privacy.ledger import Ledger, LedgerFile
 from fedfraud_client.settings import FORMAT_VERSION, SiteSettings
 from fedfraud_client.site import Preparation, Records
 from fedfraud_common import files
@@ -33,6 +34,7 @@ from fedfraud_common.storage import DamagedError
 
 SETTINGS, KEY, REQUEST, PINNED = "site.toml", "site.key", "request.pem", "pinned.toml"
 AUDIT_LOG, LOG, JOBS, LAST_DECISION = "audit.jsonl", "site.log", "jobs", "last-decision"
+LEDGER = "ledger.jsonl"
 
 _FORMAT_LINE = re.compile(r"^[ \t\"']*format[ \t\"']*=[ \t]*1\b", re.MULTILINE)
 _OWN_FILES = (
@@ -54,6 +56,7 @@ class SiteFolder:
         self.key = identity.load_key(path / KEY)
         self.log = logging.getLogger(f"fedfraud.site.{self.name}")
         self.audit = AuditLog(path / AUDIT_LOG)
+        self.ledger: Ledger = LedgerFile(path / LEDGER)
         self.enrolment = enrolment.Enrolment(path, self.name, self.key, self.log)
         self.on_model: Callable[[str], None] = lambda job_id: None
         if self.policy().format < FORMAT_VERSION and os.access(path, os.W_OK):

@@ -5,7 +5,7 @@ Every request comes in through `Gate.answer`, and what that returns is all that 
     an introduction  the site's name and public key, and whether it trusts the roster
     an offer         the listed columns' names and contract, whether there are edges, and a signed public key
     sealed parts     its part of the sites' secret, encrypted for each other site
-    findings         those columns again, error codes, and the day on which the rows end
+    findings         those columns again, error codes, and the rows' last day or what `epsilon` costs
     a masked sum     int64s that mean nothing until a whole cohort's are added up
     a receipt        its signature for a finished job's model and report
     the trees        the finished model's, which every site holds alike
@@ -14,7 +14,7 @@ Every request comes in through `Gate.answer`, and what that returns is all that 
     an error         a fixed code, and perhaps the name of a listed column
 
 Local trees and unmasked updates go out only if the policy allows them by name. A reply is in the audit
-log, on disk, before it is returned.
+log, on disk, before it is returned. With `epsilon`, `privacy.mechanism` makes every sum.
 """
 
 import hashlib
@@ -34,6 +34,7 @@ from fedfraud_client.key_epoch import Epoch
 from fedfraud_client.open_job import OpenJob
 from fedfraud_client.policy import Policy
 from fedfraud_client.site import Site
+from fedfraud_client.training.private.workspace import PrivateWorkspace
 from fedfraud_common.errors import Code, SiteError
 from fedfraud_common.predictors.trees import Trees
 from fedfraud_common.protocol.messages import (
@@ -217,9 +218,9 @@ class Gate:
             self._site.log.warning("Dry run: %s", problem)
         disclosed = tuple((refusal.code, refusal.column) for refusal in map(self._disclosed, problems))
         codes = tuple(f"{code.name} {column}".strip() for code, column in disclosed)
-        return Reply(
-            "findings", Findings(columns=columns, problems=disclosed, last_day=last_day).pack(), codes
-        )
+        cost = self._site.ledger.cost(request.job, self._policy.budget) if request.job.epsilon else None
+        findings = Findings(columns=columns, problems=disclosed, last_day=last_day, cost=cost)
+        return Reply("findings", findings.pack(), codes)
 
     def _open(self, opening: Open, packed: bytes) -> Reply:
         job = self._admit(opening, packed, None)
@@ -229,6 +230,7 @@ class Gate:
             has_edges=job.records.has_edges,
             key=job.epoch.key,
             facts=len(job.facts),
+            spent=job.spent,
         )
         return Reply("offer", offer.pack())
 
@@ -241,6 +243,7 @@ class Gate:
         if roster.keys.get(site.name) != identity.public_text(site.key):
             raise SiteError(Code.FORGED_KEY, "the roster does not hold this site's own key")
         site.admit(opening.members, pin=True)
+        spent = site.ledger.admit(opening.job_id, opening.job, policy.budget) if opening.job.epsilon else 0
         epoch = Epoch(site.name, site.key, roster, digest(packed), exported)
         if job is None:
             site.log.info("Job %s: %s with %d sites", opening.job_id, opening.job.model, len(roster.keys))
@@ -249,7 +252,7 @@ class Gate:
                 site.check_roles(opening.job, job.records)
             elif not exported:
                 site.begin(opening, job.records)
-        job.epoch = epoch
+        job.epoch, job.spent = epoch, spent
         self._job = job
         return job
 
@@ -290,18 +293,19 @@ class Gate:
         request.records.append(question := Question.unpack(request.parts[-1]))
         if step.cohort is not None and not isinstance(question, TrainLocally):
             raise SiteError(Code.COHORT_CUTS_GROUP, "only training may be asked of part of the roster")
-        job.count(question, meaning := question.meaning(request.parts[-1]))
-        layout = question.layout(job.workspace.scope)
-        answer = job.workspace.answer(question)
+        # Masks cancel only among sites that heard the same step, cohort, facts and question.
+        occasion = digest(request.digests[0], job.history, meaning := question.meaning(request.parts[-1]))
+        if isinstance(workspace := job.workspace, PrivateWorkspace):
+            return Reply("masked sum", job.epoch.hide(job.private_words(question, workspace), None, occasion))
+
+        job.count(question, meaning)
+        layout, answer = question.layout(workspace.scope), workspace.answer(question)
         if isinstance(answer, LocalTrees):
             job.policy.require("local-trees")
             return Reply("local trees", answer.pack())
         if isinstance(answer, LocalUpdate):
             job.policy.require("unmasked-updates")
             return Reply("unmasked update", answer.pack())
-
-        # Masks cancel only among sites that heard the same step, cohort, facts and question.
-        occasion = digest(request.digests[0], job.history, meaning)
         words = job.noisy_words(layout, answer, meaning)
         return Reply("masked sum", job.epoch.hide(words, step.cohort, occasion))
 

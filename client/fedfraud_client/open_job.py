@@ -3,12 +3,15 @@
 It outlives a key epoch, so one site's reconnect costs the others new keys and nothing else.
 """
 
+import numpy as np
+
 from fedfraud_client.dry_run import listed_kinds
 from fedfraud_client.key_epoch import Epoch
 from fedfraud_client.mandate import check_kinds
 from fedfraud_client.policy import Policy
 from fedfraud_client.site import Site
 from fedfraud_client.training.prepared_table import LabelledColumns
+from fedfraud_client.training.private.workspace import PrivateWorkspace
 from fedfraud_client.training.rows import Secrets
 from fedfraud_client.training.workspace import Workspace
 from fedfraud_common.arrays import Ints
@@ -38,8 +41,12 @@ class OpenJob:
         """A running digest of the columns and the facts."""
         self.asked: dict[str, tuple[int, str]] = {}
         """By tag and topic: how many different questions were asked, and the last one's digest."""
+        self.spent = 0.0
+        """The share of the job's `epsilon` that was used up when it was last opened."""
+        self._cards: Ints | None = None
+        """With `epsilon` and `entity`, each row's card: the gate's own record of what it clips together."""
         self._read: tuple[LabelledColumns, Secret] | None = None
-        self._workspace: Workspace | None = None
+        self._workspace: Workspace | PrivateWorkspace | None = None
 
     def is_continued_by(self, opening: Open) -> bool:
         """Whether `opening` only asks for new keys."""
@@ -65,10 +72,9 @@ class OpenJob:
             # Fresh noise on the same sums could be averaged away, so a rerun must get the same secrets.
             settings = job.model_dump_json(exclude={"deadline", "quorum"}).encode()
             members = (f"{name} {key}".encode() for name, key in sorted(self.opening.roster.keys.items()))
-            self._read = (
-                table,
-                self._site.seed(digest(settings, columns, table.fingerprint.encode(), *members)),
-            )
+            # With `epsilon` the noise is fresh, and not even a member may learn that the rows have changed.
+            rows = b"" if job.epsilon else table.fingerprint.encode()
+            self._read = table, self._site.seed(digest(settings, columns, rows, *members))
             self.history = columns
         table, own = self._read
         if link.kinds != table.kinds:
@@ -80,8 +86,11 @@ class OpenJob:
         assert self._read is not None  # The epoch is linked.
         table, own = self._read
         secrets = Secrets(own, shared, leads=self._site.name == self.opening.roster.names[0])
-        if self._workspace is None:
-            sites = len(self.opening.roster.keys)
+        sites = len(self.opening.roster.keys)
+        if self._workspace is None and self.opening.job.epsilon:
+            self._cards = None if (cards := table.card_numbers()) is None else cards.astype(np.int64)
+            self._workspace = PrivateWorkspace(self.opening.job, sites, table, secrets)
+        elif self._workspace is None:
             approved = not self.opening.dry_run or self.policy.approve == "all"
             self._workspace = Workspace(
                 self._site.name, self.opening.job, sites, table, secrets, self._site.log, approved
@@ -90,7 +99,7 @@ class OpenJob:
             raise SiteError(Code.FORGED_KEY, "the sites' secret is not the one that this job began with")
 
     @property
-    def workspace(self) -> Workspace:
+    def workspace(self) -> Workspace | PrivateWorkspace:
         if self._workspace is None:
             raise SiteError(Code.BEHIND, "the job has not begun; the coordinator will open it again")
         return self._workspace
@@ -120,6 +129,15 @@ class OpenJob:
             self.asked[key] = times + (this != last), this
             if self.asked[key][0] > most:
                 raise SiteError(Code.STEP_REUSED, f"the job has no need of another {type(question).__name__}")
+
+    def private_words(self, question: Question, workspace: PrivateWorkspace) -> Ints:
+        from fedfraud_client.privacy.mechanism import private_words
+
+        if self.opening.dry_run:
+            raise MalformedError("the dry run of a private job has no questions")
+        return private_words(
+            self.opening, question, workspace, self._cards, self._site.ledger, self.policy.budget
+        )
 
     def noisy_words(self, layout: Layout, terms: Terms, meaning: bytes) -> Ints:
         """The answer with this site's share of the noise. The same question gets the same noise."""

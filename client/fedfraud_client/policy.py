@@ -31,6 +31,10 @@ class Policy(Record):
     approve: Literal["all", "each"] = "all"
     models: tuple[str, ...] = tuple(JOBS)
     allow: tuple[Permission, ...] = ()
+    budget: float | None = Field(None, ge=0.01, le=1000)
+    """The ε that all jobs of a period may spend together. With it, only jobs with `epsilon` are taken."""
+    colluders: int | None = Field(None, ge=1)
+    """The fewest that a job with `epsilon` must allow for."""
 
     def listed(self, column: str) -> str | None:
         """The list's spelling of a column, if it is on the list."""
@@ -51,6 +55,10 @@ class Policy(Record):
     def check_job(self, job: Job) -> None:
         if job.model not in self.models:
             raise SiteError(Code.MODEL_NOT_ALLOWED, f"site.toml does not list {job.model!r} under `models`")
+        if self.budget and not job.epsilon:
+            raise SiteError(Code.NEEDS_EPSILON, "site.toml sets a `budget`, and the job has no `epsilon`")
+        if job.epsilon and job.colluders < (self.colluders or 1):
+            raise SiteError(Code.TOO_FEW_COLLUDERS, f"site.toml sets `colluders` to {self.colluders}")
         for permission in job.permissions:
             self.require(permission)
         usable = set(map(column_key, (*self.keys, *self.columns)))

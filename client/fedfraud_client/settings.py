@@ -27,6 +27,7 @@ _HEADING = """\
 #   absences    how many members may be away from a job that has a `quorum`
 #   models      the models that this site will train
 #   allow       what else may leave, by name
+#   budget      the epsilon that a period's jobs may spend; with it, only private jobs are taken
 #   approve     "each" makes every job wait for `fedfraud client approve`
 #   kinds       what each column holds: number, category, time, key or ignore. These were guessed, as
 #               were zone (of the local clock), time_unit, decimal and date_order. Correct what is wrong

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from fedfraud_client.audit import Entry
 from fedfraud_client.policy import Policy
+from fedfraud_client.privacy.ledger import Ledger
 from fedfraud_common.arrays import Columns
 from fedfraud_common.features.columns import BINARY, Kind, Labelling
 from fedfraud_common.features.contract import Contract
@@ -62,6 +63,7 @@ class Site(Protocol):
     name: str
     key: PrivateKey
     log: logging.Logger
+    ledger: Ledger
 
     def policy(self) -> Policy: ...
 

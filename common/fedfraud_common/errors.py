@@ -51,6 +51,13 @@ class Code(IntEnum):
 
     TOO_SLOW = 52
 
+    NEEDS_EPSILON = 70
+    OVER_BUDGET = 71
+    EPSILON_SPENT = 72
+    NOT_PRIVATE = 73
+    OTHER_UNIT = 74
+    TOO_FEW_COLLUDERS = 75
+
 
 EXPLANATIONS = {
     Code.INTERNAL: "failed unexpectedly",
@@ -94,6 +101,12 @@ EXPLANATIONS = {
     "`client init --allow signals` or `allow` in its site.toml",
     Code.LOCAL_TREES_NOT_ALLOWED: "does not let local trees out. It can allow that with `client init --allow "
     "local-trees` or `allow` in its site.toml; the models `forest` and `tree` need no such permission",
+    Code.NEEDS_EPSILON: "has a privacy budget, so it takes only jobs with `epsilon`",
+    Code.OVER_BUDGET: "has too little privacy budget left; lower `epsilon`, or await its next period",
+    Code.EPSILON_SPENT: "has given all the answers that the job's `epsilon` pays for",
+    Code.NOT_PRIVATE: "was asked a question that `epsilon` cannot cover",
+    Code.OTHER_UNIT: "keeps its privacy budget for another unit; name `entity` as earlier jobs did",
+    Code.TOO_FEW_COLLUDERS: "wants noise that allows for more `colluders` than the job does",
     Code.TOO_SLOW: "could not finish a round within the job's `deadline`",
 }
 

@@ -23,9 +23,11 @@ from fedfraud_common.limits import (
     MIN_COHORT,
     MIN_ROWS,
 )
+from fedfraud_common.secagg.gaussian import rho_within
 from fedfraud_common.serialization import require
 
 MAX_ROUNDS = 100_000
+DEFAULT_DELTA = 1e-6
 MAX_LEAF = 10_000
 """So that two capped row counts leave room for their code in one word."""
 
@@ -45,6 +47,17 @@ ValidationShare = Annotated[
 ]
 """In whole percents. Two shares that set all but one row aside alike would show that row."""
 
+Epsilon = Annotated[float, Field(ge=0.01, le=100)]
+
+PRIVATE_KEYS = frozenset(
+    {"model", "seed", "validation", "alert_rate", "alert_rule", "group_size", "deadline", "quorum"}
+    | {"epsilon", "delta", "colluders", "trees", "depth", "rounds", "learning_rate", "follows_edges"}
+    | {"history", "train_from", "train_until"}
+    | {"label", "positive", "id", "entity", "time", "amount", "ignore", "categorical"}
+)
+"""The keys that a job with `epsilon` may set."""
+_MOST_PRIVATE_STEPS, _MOST_PRIVATE_DEPTH = 5000, 8
+
 
 class Job(Roles):
     """What every model takes. docs/jobs.md explains each key.
@@ -55,6 +68,8 @@ class Job(Roles):
 
     PAPER: ClassVar[Mapping[str, object]] = {}
     """What `preset = "paper"` changes."""
+    PRIVATE: ClassVar[Mapping[str, object] | None] = None
+    """What `epsilon` changes, or None if the model cannot be private."""
     description: ClassVar[str]
     needs_graph: ClassVar[bool] = False
     neighbourhood_features: ClassVar[bool] = False
@@ -80,12 +95,47 @@ class Job(Roles):
     group_size: int = Field(MIN_COHORT, ge=MIN_COHORT, le=MAX_SITES)
     deadline: float = Field(900, gt=0, le=7 * 86400)
     quorum: int | None = Field(None, ge=1, le=MAX_SITES)
+    epsilon: Epsilon | None = None
+    delta: float = Field(DEFAULT_DELTA, ge=1e-12, le=1e-3)
+    colluders: int = Field(1, ge=1, lt=MAX_SITES)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         require(self.time or not self.label_delay, "`label_delay` needs `time`")
         require(self.PAPER or self.preset != "paper", f"{self.model} comes from no paper, so has no preset")
+        if self.epsilon:
+            self._check_private()
+        else:
+            require(
+                (self.delta, self.colluders) == (DEFAULT_DELTA, 1), "`delta` and `colluders` need `epsilon`"
+            )
         return self
+
+    def _check_private(self) -> None:
+        """Any setting that is not known to be covered is refused, a later release's included."""
+        if self.PRIVATE is None:
+            private = ", ".join(name for name, job in JOBS.items() if job.PRIVATE is not None)
+            raise ValueError(f"`epsilon` cannot cover the model {self.model}; choose from {private}")
+        for key, field in type(self).model_fields.items():
+            if key not in PRIVATE_KEYS and getattr(self, key) != self.PRIVATE.get(key, field.default):
+                raise ValueError(f"`epsilon` cannot cover `{key}`, or has no use for it; leave it out")
+        steps = getattr(self, "rounds", 0) or getattr(self, "trees", 0)
+        require(
+            steps <= _MOST_PRIVATE_STEPS, f"with `epsilon`, at most {_MOST_PRIVATE_STEPS} rounds or trees"
+        )
+        require(
+            getattr(self, "depth", 0) <= _MOST_PRIVATE_DEPTH,
+            f"with `epsilon`, `depth` is at most {_MOST_PRIVATE_DEPTH}",
+        )
+
+    @property
+    def rho(self) -> float:
+        """A private job's budget, in zero-concentrated differential privacy."""
+        return rho_within(self.epsilon or 0, self.delta)
+
+    @property
+    def privacy_unit(self) -> str:
+        return "card" if self.entity else "row"
 
     @model_validator(mode="after")
     def _check_derived(self) -> Self:
@@ -203,6 +253,15 @@ class CnnJob(NeuralJob):
         "smoothing": 0,
     }
 
+    PRIVATE: ClassVar[Mapping[str, object] | None] = {
+        "validation": 0,
+        "rounds": 40,
+        "learning_rate": 2,
+        "smote_ratio": 0,
+        "weighting": "rows",
+        "strategy": "fedavg",
+    }
+
     description: ClassVar[str] = "A convolutional network, averaged over the sites"
 
     model: Literal["cnn"] = "cnn"
@@ -289,6 +348,8 @@ class LogisticJob(AveragingJob):
 
     PAPER: ClassVar[Mapping[str, object]] = {"solver": "average", "rounds": 10, "alert_rule": "majority"}
 
+    PRIVATE: ClassVar[Mapping[str, object] | None] = {"validation": 0, "rounds": 40, "learning_rate": 2}
+
     description: ClassVar[str] = "Logistic regression"
 
     model: Literal["logistic"] = "logistic"
@@ -327,6 +388,13 @@ class GrownJob(Job):
 
 
 class BoostJob(GrownJob):
+    PRIVATE: ClassVar[Mapping[str, object] | None] = {
+        "validation": 0,
+        "trees": 160,
+        "depth": 5,
+        "learning_rate": 0.2,
+    }
+
     leaves: ClassVar[Literal["log-odds", "probabilities"]] = "log-odds"
     columns_by_tree: ClassVar[bool] = True
     description: ClassVar[str] = "Gradient-boosted trees, grown from shuffled, noisy sums"
@@ -356,12 +424,14 @@ class BoostJob(GrownJob):
         return self.side_by_side or min(8, max(1, int(0.4 / self.learning_rate)))
 
     def with_edges(self) -> "AnyJob | None":
-        if not self.follows_edges or self.recipe:
+        if not self.follows_edges or self.recipe or self.epsilon:
             return None
         return make_job(self.model_dump(exclude_none=True) | {"model": "graph-boost", "follows_edges": False})
 
 
 class GraphBoostJob(BoostJob, GraphJob):
+    PRIVATE: ClassVar[Mapping[str, object] | None] = None
+
     description: ClassVar[str] = "Gradient-boosted trees on each node and its neighbourhood"
     neighbourhood_features: ClassVar[bool] = True
 
@@ -461,6 +531,8 @@ def make_job(settings: Mapping[str, object]) -> AnyJob:
     if "model" not in settings:
         settings = {**settings, "follows_edges": True}
     preset = JOBS[model].PAPER if settings.get("preset") == "paper" else {}
+    if settings.get("epsilon") is not None:
+        preset = JOBS[model].PRIVATE or {}
     return JOBS[model].from_settings({**preset, **settings}, "job")
 
 

@@ -31,6 +31,9 @@ def init(
     absences: Annotated[
         int | None, typer.Option(help="How many members may be away from a job.  [default: 0]")
     ] = None,
+    budget: Annotated[
+        float | None, typer.Option(help="Take only differentially private jobs, up to this ε in a period.")
+    ] = None,
     min_cohort: Annotated[int | None, typer.Option(help="The fewest sites in a sum.  [default: 3]")] = None,
     allow: Annotated[
         list[str] | None, typer.Option(help="Also let out local-trees or unmasked-updates.")
@@ -48,7 +51,7 @@ def init(
     from fedfraud_common.secagg import identity
 
     chosen = options.given(min_cohort=min_cohort, allow=allow or None, proxy=proxy)
-    chosen |= options.given(label=label, positive=positive, absences=absences)
+    chosen |= options.given(label=label, positive=positive, absences=absences, budget=budget)
     chosen |= options.reading(query, encoding, decimal, date_order, declare).model_dump(exclude_none=True)
     folder, verdicts = SiteFolder.create(site, name, data, edges, chosen)
     show_columns(verdicts, folder.policy())
@@ -139,6 +142,27 @@ def audit(
     from fedfraud_client.folder import SiteFolder
 
     show_audit(SiteFolder(site).audit, job, head, as_json)
+
+
+@app.command()
+def budget(
+    site: Site,
+    job: Annotated[
+        str | None, typer.Option(help="Show what this job has spent on each kind of question.")
+    ] = None,
+    new_period: Annotated[
+        bool,
+        typer.Option("--new-period", help="Begin to count from zero. The earlier periods stay on record."),
+    ] = False,
+) -> None:
+    """Show what this site has spent of its privacy budget."""
+    from fedfraud.cli.site_budget import show_budget
+    from fedfraud_client.folder import SiteFolder
+
+    folder = SiteFolder(site)
+    if new_period:
+        folder.ledger.open_period()
+    show_budget(folder, job)
 
 
 @app.command()

@@ -9,15 +9,15 @@ from fedfraud_client.data.batches import as_text
 from fedfraud_client.data.table import Table
 from fedfraud_common.features.columns import category_bucket
 from fedfraud_common.features.schema import Feature
-from fedfraud_common.job import JOBS
+from fedfraud_common.job import JOBS, PRIVATE_KEYS
 from fedfraud_common.model import FORMAT_VERSION, Model
 from fedfraud_common.predictors.agnn import Agnn
 from fedfraud_common.predictors.tree_nodes import Leaf, Node, linked
 from fedfraud_common.predictors.trees import LEAF, Trees
 
 _LIMITS = (
-    "It knows only the kinds of fraud that were labelled when it was trained, and it reflects that data: "
-    "masking is not differential privacy. It has not been tested for fairness between groups of customers"
+    "It knows only the kinds of fraud that were labelled when it was trained, and it reflects that data. "
+    "It has not been tested for fairness between groups of customers"
 )
 _ROLES = ("label", "positive", "id", "entity", "time", "amount")
 
@@ -26,7 +26,11 @@ def model_card(model: Model) -> dict[str, str]:
     job = model.job
     settings = job.model_dump(mode="json", include={"ignore", "categorical"}) | job.settings
     settings = {key: value for key, value in settings.items() if key not in ("deadline", "follows_edges")}
+    if settings.get("epsilon"):  # The private learners have no use for the others.
+        settings = {key: value for key, value in settings.items() if key in PRIVATE_KEYS}
     method = JOBS[job.model].description if job.model in JOBS else "A model of a later fedfraud"
+    if settings.get("epsilon"):
+        method = "Learnt from noisy sums of clipped gradients"
     if settings.get("module"):
         method = "A researcher's own network"
     thing = "subscriber or other node" if job.needs_graph else "record"
@@ -45,6 +49,7 @@ def model_card(model: Model) -> dict[str, str]:
             if value != []
         ),
         "What was shared": _shared(model),
+        "Differential privacy": _privacy(model),
         "Versions": f"fedfraud {model.version}, model format {FORMAT_VERSION}",
         "Limits": _LIMITS,
     }
@@ -78,6 +83,17 @@ def _scores(model: Model) -> str:
     fitted_on = "one site's own rows" if model.refitted_locally else "the federation's rows"
     kind = "Calibrated probabilities" if model.calibration else "Uncalibrated"
     return f"{kind}; a score of {model.threshold:.4g} or more alerts, as fitted on {fitted_on}"
+
+
+def _privacy(model: Model) -> str:
+    settings = model.job.settings
+    if not settings.get("epsilon"):
+        return "None: masks and noise lower the risk to a customer, and give no formal bound"
+    unit = f"card ({model.job.entity})" if model.job.entity else "row"
+    return (
+        f"ε = {settings['epsilon']:g}, δ = {settings['delta']:g} for each {unit} at a site, even if "
+        f"{settings['colluders']} of the sites and the coordinator collude"
+    )
 
 
 def _shared(model: Model) -> str:

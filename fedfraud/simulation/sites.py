@@ -10,6 +10,7 @@ from typing import get_args
 from fedfraud_client.audit import Entry
 from fedfraud_client.gate import Gate
 from fedfraud_client.policy import Policy
+from fedfraud_client.privacy.ledger import Ledger
 from fedfraud_client.site import Preparation, Records
 from fedfraud_client.training.signal_exchange import Frauds, table_of
 from fedfraud_client.transport.app import client_app
@@ -76,6 +77,7 @@ class SimulatedSite:
     job: Job
     key: identity.PrivateKey = field(default_factory=identity.new_key)
     log: logging.Logger = field(init=False)
+    ledger: Ledger = field(default_factory=Ledger)
 
     def __post_init__(self) -> None:
         self.log = logging.getLogger(f"fedfraud.site.{self.name}")
@@ -125,7 +127,7 @@ class SimulatedSite:
     def record(self, entry: Entry) -> None:
         self.log.debug("%r", entry)
 
-    def keep_signals(self, table: SignalTable, *, is_refresh: bool) -> None:
+    def keep_signals(self, table: SignalTable, *, is_refresh: bool, was_missed: bool = False) -> None:
         """`own_signals` gives a simulation the table of any rows."""
 
     def keep(self, close: Close, result: bytes, missed: Missed | None) -> None:

@@ -25,7 +25,9 @@ from fedfraud_common.secagg.roster import Roster
 from fedfraud_server.preparation.column_agreement import agree_columns, agree_contract
 from fedfraud_server.preparation.prepare import prepare
 from fedfraud_server.preparation.signals import share_signals
+from fedfraud_server.private.fit import fit_privately
 from fedfraud_server.runtime.checkpoint import CheckpointFile
+from fedfraud_server.runtime.fitted import Fitted
 from fedfraud_server.runtime.headline import Measured, headed_by
 from fedfraud_server.runtime.outcome import Outcome, Summary
 from fedfraud_server.runtime.progress import Progress
@@ -86,8 +88,13 @@ def closing(outcome: Outcome) -> bytes:
     return Close(model=outcome.model, report=outcome.summary.model_dump_json(indent=2) + "\n").pack()
 
 
-def _train(federation: Federation, task: Task) -> Outcome:
-    job, progress, started = task.job, task.progress, time.perf_counter()
+def _fit(federation: Federation, task: Task) -> Fitted:
+    job, progress = task.job, task.progress
+    if job.epsilon:
+        if task.strategy:
+            raise FedfraudError("`epsilon` cannot cover a Flower strategy")
+        saved = CheckpointFile(task.checkpoint, task.roster, None, progress) if task.checkpoint else None
+        return fit_privately(federation, job, progress, saved)
     prepared = prepare(federation, job, progress)
     schema, totals = prepared.schema, prepared.totals
     checkpoint = CheckpointFile(task.checkpoint, task.roster, schema, progress) if task.checkpoint else None
@@ -101,6 +108,14 @@ def _train(federation: Federation, task: Task) -> Outcome:
         progress.warn(
             "Without validation, scores are uncalibrated and the threshold comes from training scores"
         )
+    useful_columns = _useful_columns(run, trained.predictor)
+    return Fitted(prepared, trained, counts, _score_shares(counts), totals.validates, useful_columns)
+
+
+def _train(federation: Federation, task: Task) -> Outcome:
+    job, progress, started = task.job, task.progress, time.perf_counter()
+    prepared, trained, counts, score_shares, calibrates, useful_columns = _fit(federation, task)
+    schema, totals = prepared.schema, prepared.totals
     model, alerts = Model(
         job=TrainedJob.of(job),
         job_id=task.job_id,
@@ -114,20 +129,21 @@ def _train(federation: Federation, task: Task) -> Outcome:
         ),
         encoder=schema,
         predictor=trained.predictor,
-        profile=Profile(features=prepared.shares, scores=_score_shares(counts)),
+        profile=Profile(features=prepared.shares, scores=score_shares),
         version=version("fedfraud"),
-    ).refitted(counts, calibrate=totals.validates, alert_rate=job.alert_rate)
+    ).refitted(counts, calibrate=calibrates, alert_rate=job.alert_rate)
     curve = Curve.of_counts(counts)
-    useful_columns = _useful_columns(run, trained.predictor)
     metrics = curve.metrics(alerts)
-    if silent := no_alerts_warning(curve, metrics, f"{run.judging_rows} rows", job.alert_rate):
+    if silent := no_alerts_warning(
+        curve, metrics, "validation rows" if totals.validates else "training rows", job.alert_rate
+    ):
         progress.warn(silent)
     summary = Summary(
         job=task.job_id,
         model=job.model,
         validation=None,
         training=None if totals.validates else metrics,
-        calibrated=totals.validates,
+        calibrated=calibrates,
         threshold=model.threshold,
         sites=len(model.members),
         training_rows=totals.rows,

@@ -8,6 +8,8 @@ a range, about five decimal digits wide.
 import numpy as np
 
 from fedfraud_common.arrays import Array, Floats, Ints, Keys
+from fedfraud_common.features.columns import CATEGORY_BITS
+from fedfraud_common.serialization import require
 
 KEY_BITS = 32
 LEVELS = (0, 6, 11, 16, 21, 26)
@@ -34,6 +36,35 @@ def key_numbers(keys: Ints) -> Floats:
 
 def cell_width(level: int) -> int:
     return 1 << (KEY_BITS - LEVELS[level])
+
+
+def category_keys(buckets: Keys) -> Keys:
+    """A job with `epsilon` counts the hashes of categories on the same grid."""
+    return buckets << np.uint32(KEY_BITS - CATEGORY_BITS)
+
+
+def key_buckets(keys: Ints) -> Ints:
+    return keys >> (KEY_BITS - CATEGORY_BITS)
+
+
+def parts(level: int) -> int:
+    """How many cells of `level` make one of the level before."""
+    return cell_width(level - 1) // cell_width(level)
+
+
+def require_cells(starts: Ints, level: int) -> None:
+    require(
+        starts.ndim == 1 and starts.size and not (starts % cell_width(level)).any(), "not cells of the grid"
+    )
+    require(starts[0] >= 0 and starts[-1] < 2**KEY_BITS and (starts[1:] > starts[:-1]).all(), "cells overlap")
+
+
+def find_subcells(keys: Keys, starts: Ints, level: int, first: int) -> Array:
+    """Each key's place among the `subcells`, counted from `first`; negative if it lies in none."""
+    places = np.full(1 << LEVELS[level - 1], -parts(level), np.int32)
+    places[starts // cell_width(level - 1)] = first + parts(level) * np.arange(len(starts))
+    cells = (keys >> np.uint32(KEY_BITS - LEVELS[level])).view(np.int32)
+    return places.take(cells >> (LEVELS[level] - LEVELS[level - 1])) + (cells & (parts(level) - 1))
 
 
 def subcells(starts: Ints, level: int) -> Ints:

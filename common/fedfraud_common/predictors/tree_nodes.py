@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -48,8 +49,7 @@ def linked(trees: Trees, node: int) -> Node:
     )
 
 
-def flattened(roots: Sequence[Node]) -> Trees:
-    """Trees whose leaves are probabilities."""
+def flattened(roots: Sequence[Node], leaves: Literal["log-odds", "probabilities"] = "probabilities") -> Trees:
     nodes: list[Node] = []
     left: list[int] = []
     bounds = [0]
@@ -64,7 +64,7 @@ def flattened(roots: Sequence[Node]) -> Trees:
         (n.right_bins if isinstance(n, Split) else 0).to_bytes(MASK_BYTES, "little") for n in nodes
     )
     return Trees(
-        leaves="probabilities",
+        leaves=leaves,
         bounds=np.array(bounds),
         feature=np.array([node.feature if isinstance(node, Split) else LEAF for node in nodes]),
         left=np.array(left),

@@ -51,6 +51,8 @@ class Segment:
     """The scale: binary places."""
     noise: float = 0
     """The standard deviation of the Gaussian noise in the total."""
+    sensitivity: float = 0
+    """With `epsilon`: the Euclidean length to which the gate clips what one row or card adds."""
 
     @property
     def size(self) -> int:

@@ -55,6 +55,8 @@ class Offer(Record, tag="offer"):
     key: MaskingKey
     facts: int = Field(ge=0)
     """How many of this session's facts the site has heard already."""
+    spent: float = Field(0, ge=0, le=1)
+    """With `epsilon`: the share of the job's privacy budget that the site's answers have used."""
 
 
 class Request(Record):
@@ -163,8 +165,23 @@ class Inspect(Request, tag="inspect"):
     roster: Roster
 
 
+class Cost(Record):
+    """A site's ε for its present period, without and with a job. It depends on no row."""
+
+    before: float
+    after: float
+    budget: float | None
+
+    def __str__(self) -> str:
+        limit = f"of its budget of {self.budget:g}" if self.budget else "and it has set no budget"
+        return (
+            f"the job would take the ε that it has spent from {self.before:.3g} to {self.after:.3g}, {limit}"
+        )
+
+
 class Findings(Record, tag="findings"):
     columns: dict[Name, Kind] | None = Field(max_length=MAX_COLUMNS)
     problems: tuple[tuple[Code, str], ...] = Field(max_length=10)
+    cost: Cost | None = None
     last_day: date | None = None
     """About where the site's labelled rows end, if the job's `time` holds dates."""

@@ -150,16 +150,12 @@ class CountCells(Question, tag="count-cells"):
             len(set(self.inputs)) == len(self.inputs) == len(self.starts), "each input needs its cells, once"
         )
         require(all(source.view != "category" for source in self.inputs), "a category has no cells")
-        width = quantile_grid.cell_width(self.level - 1)
         for starts in self.starts:
-            require(starts.ndim == 1 and starts.size and not (starts % width).any(), "not cells of the grid")
-            require(
-                starts[0] >= 0 and starts[-1] < 2**32 and (starts[1:] > starts[:-1]).all(), "cells overlap"
-            )
+            quantile_grid.require_cells(starts, self.level - 1)
         return self
 
     def layout(self, scope: Scope) -> Layout:
-        parts = quantile_grid.cell_width(self.level - 1) // quantile_grid.cell_width(self.level)
+        parts = quantile_grid.parts(self.level)
         return Layout(Segment("cards", (sum(map(len, self.starts)), parts), noise=COUNT_NOISE))
 
     def topics(self) -> Iterable[str]:

@@ -81,7 +81,8 @@ def open_columns(federation: Federation, job: Job, progress: Progress) -> dict[s
             "weekday unless it is declared a time with a `time_unit`"
         )
     federation.use_columns(kinds)
-    compare_sites(federation, job, kinds, progress)
+    if not job.epsilon:  # The votes are exact, so no privacy budget covers them.
+        compare_sites(federation, job, kinds, progress)
     return kinds
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from fedfraud_common.arrays import Bools, Doubles, Floats, Ints
 from fedfraud_common.features import quantile_grid
 from fedfraud_common.features.schema import Feature, Input
-from fedfraud_common.protocol.questions import CountCells
+from fedfraud_common.protocol.questions import COUNT_NOISE, CountCells
 from fedfraud_server.secagg.federation import Federation
 
 _DEVIATIONS_TO_BELIEVE = 4
@@ -59,19 +59,28 @@ class Distribution:
         return float(self.numbers[np.searchsorted(self.ranks, rank, side="right") - 1])
 
 
+Counter = Callable[[tuple[Input, ...], tuple[Ints, ...], int], tuple[Doubles, float]]
+"""For inputs, their cells and the next level: a row of noisy counts for each cell, and their deviation."""
+
+
+def card_counter(federation: Federation) -> Counter:
+    def count(inputs: tuple[Input, ...], starts: tuple[Ints, ...], level: int) -> tuple[Doubles, float]:
+        return federation.sum(CountCells(inputs=inputs, starts=starts, level=level))["cards"], COUNT_NOISE
+
+    return count
+
+
 def distributions(
-    federation: Federation, inputs: Sequence[Input], crowded: Callable[[Distribution], Bools]
+    count: Counter, inputs: Sequence[Input], crowded: Callable[[Distribution], Bools]
 ) -> list[Distribution]:
     """Count in ever finer cells, inside those that are `crowded` and hold enough cards to be split."""
     found = [Distribution(np.zeros(1, np.int64), np.zeros(1)) for _ in inputs]
     opened = [each.starts for each in found]
     for level in range(1, len(quantile_grid.LEVELS)):
-        parts = quantile_grid.cell_width(level - 1) // quantile_grid.cell_width(level)
-        for batch in batches(opened, parts):
+        for batch in batches(opened, quantile_grid.parts(level)):
             asked = tuple(opened[index] for index in batch)
-            question = CountCells(inputs=tuple(inputs[index] for index in batch), starts=asked, level=level)
-            noise = question.layout(federation.scope).segments[0].noise
-            counts = np.split(federation.sum(question)["cards"], np.cumsum([*map(len, asked)])[:-1])
+            total, noise = count(tuple(inputs[index] for index in batch), asked, level)
+            counts = np.split(total, np.cumsum([*map(len, asked)])[:-1])
             for index, starts, inside in zip(batch, asked, counts, strict=True):
                 found[index], heavy = _refined(found[index], starts, level, inside, noise)
                 opened[index] = found[index].starts[heavy & crowded(found[index])]
@@ -149,17 +158,23 @@ def _spread(distribution: Distribution) -> float:
     return next((spread for spread in spreads if spread > 0), 1.0)
 
 
+def feature_of(source: Input, distribution: Distribution, bins: int) -> Feature:
+    return Feature(
+        **dict(source),
+        edges=_edges(distribution, bins - 1),
+        center=distribution.quantile(0.5),
+        scale=_spread(distribution),
+        has_gaps=distribution.has_gaps,
+    )
+
+
 def describe_numbers(federation: Federation, inputs: Sequence[Input], bins: int) -> dict[Input, Feature]:
     """A feature for each input that varies."""
-    found = distributions(federation, inputs, lambda each: np.diff(_bin_positions(each, bins - 1)) > 0.5)
+    found = distributions(
+        card_counter(federation), inputs, lambda each: np.diff(_bin_positions(each, bins - 1)) > 0.5
+    )
     features = {
-        source: Feature(
-            **dict(source),
-            edges=_edges(distribution, bins - 1),
-            center=distribution.quantile(0.5),
-            scale=_spread(distribution),
-            has_gaps=distribution.has_gaps,
-        )
+        source: feature_of(source, distribution, bins)
         for source, distribution in zip(inputs, found, strict=True)
         if distribution.total
     }

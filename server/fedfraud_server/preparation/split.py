@@ -12,7 +12,7 @@ from fedfraud_common.features.signals import as_day
 from fedfraud_common.job import Job
 from fedfraud_common.limits import MIN_COHORT, MIN_ROWS
 from fedfraud_common.protocol.questions import CountHolders, CountRows, SplitRows
-from fedfraud_server.preparation.quantiles import Distribution, distributions
+from fedfraud_server.preparation.quantiles import Distribution, card_counter, distributions
 from fedfraud_server.preparation.window import check_window, window_start
 from fedfraud_server.runtime.progress import Progress
 from fedfraud_server.secagg.federation import Federation
@@ -109,7 +109,7 @@ def _timeline(federation: Federation, job: Job, column: str, kind: Kind) -> _Tim
         return (times.counts > times.total / _TIME_STEPS) | at_an_end
 
     source = Input(column=column, view="instant" if kind is Kind.TIME else "number")
-    (times,) = distributions(federation, [source], crowded)
+    (times,) = distributions(card_counter(federation), [source], crowded)
     if not times.total:
         raise FedfraudError(f"the job's `time`, column {column!r}, has too few values")
     return _Timeline(times, DAY if kind is Kind.TIME else 1, math.ceil(job.label_delay), job)

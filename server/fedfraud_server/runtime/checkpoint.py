@@ -32,11 +32,12 @@ class Checkpoint(Record, tag="checkpoint"):
 
 
 class CheckpointFile:
-    def __init__(self, path: Path, roster: Roster, schema: Schema, progress: Progress) -> None:
+    def __init__(self, path: Path, roster: Roster, schema: Schema | None, progress: Progress) -> None:
+        """`schema` is None for a state that holds the answers from which the schema comes."""
         self._progress = progress
         self._path = path
         self._roster = roster
-        self._schema_digest = digest(schema.pack()).hex()
+        self._schema_digest = digest(schema.pack()).hex() if schema else ""
         self._due = 0.0
 
     def load(self, kind: type[Saved]) -> Saved | None:

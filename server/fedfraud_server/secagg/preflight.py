@@ -71,6 +71,8 @@ def _inspect(
             problems.append(f"{name}: {error.problems[name]}")
             continue
         problems += [f"{name}: {explain(code, column)}" for code, column in findings.problems]
+        if findings.cost:
+            progress.note(f"{name}: {findings.cost}")
         if findings.columns is not None:
             offers[name] = findings.columns
         if findings.last_day:

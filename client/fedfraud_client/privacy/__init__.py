@@ -1,0 +1,1 @@
+"""The gate's part of differential privacy: clipping, noise and the ledger."""

@@ -1,6 +1,7 @@
 """One job from start to finish: agree, train, calibrate, and hand the model to every site."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -20,6 +21,7 @@ from fedfraud_common.model import Model, TrainedJob
 from fedfraud_common.predictors import AnyPredictor
 from fedfraud_common.predictors.base import RowPredictor
 from fedfraud_common.protocol.messages import Close
+from fedfraud_common.protocol.parcels import Parcel
 from fedfraud_common.protocol.questions import MEASURE_NOISE, CountScores, KeepPredictor, SumEffects
 from fedfraud_common.secagg.roster import Roster
 from fedfraud_server.preparation.column_agreement import agree_columns, agree_contract
@@ -51,6 +53,8 @@ class Task:
     checkpoint: Path | None = None
     absent: Roster | None = None
     """The members that the job goes on without."""
+    forward: Callable[[list[Parcel]], None] = lambda parcels: None
+    """Keeps the job's signals for them."""
     delivers: bool = True
     """False if the caller hands the outcome to the sites itself."""
 
@@ -63,6 +67,7 @@ def train(grid: Grid, task: Task) -> Outcome:
         graph_job = task.job.with_edges()
         if graph_job is None or not all(offer.has_edges for offer in federation.offers().values()):
             outcome = _train(federation, task)
+            task.forward(federation.sealed_signals())
             if task.delivers:
                 list(federation.deliver(closing(outcome)))
             return outcome
@@ -79,6 +84,7 @@ def refresh_signals(grid: Grid, task: Task) -> None:
         offers = {name: offer.columns for name, offer in federation.offers().items()}
         federation.use_columns(agree_columns(task.job, offers))
         share_signals(federation, task.progress)
+        task.forward(federation.sealed_signals())
     finally:
         federation.abandon()
 

@@ -68,6 +68,7 @@ class JobRunner:
             self._progress,
             checkpoint=self._results / CHECKPOINT_FILE,
             absent=self._members.among(away) if away else None,
+            forward=self._outbox.put_parcels,
             delivers=False,
         )
 

@@ -27,8 +27,8 @@ JOB = {
     "history": True,
     "signals": ["TERMINAL_ID"],
     "label_delay": 7,
-    "train_from": "2018-05-15",
-    "train_until": "2018-05-21",
+    "train_from": "2018-05-08",
+    "train_until": "2018-05-14",
 }
 COLUMNS = [*(JOB[role] for role in ("id", "entity", "time", "amount")), *JOB["signals"]]
 _MOST_A_SECOND = 20_000

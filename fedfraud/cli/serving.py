@@ -61,7 +61,7 @@ def serve(
     declare: Declare = None,
     log_format: LogFormat = options.LogStyle.TEXT,
 ) -> None:
-    """Score records over HTTP: POST /score. The options that read a file are for --past."""
+    """Score records over HTTP: POST /score. --query and --encoding are for --past."""
     from fedfraud.cli import service
     from fedfraud.scoring.serving import server
     from fedfraud.scoring.serving.enrichment import Sources

@@ -2,7 +2,7 @@
 
 import logging
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,8 +29,8 @@ class Sources:
 
     past: str | None = None
     no_past: bool = False
-    reading: Reading | None = None
-    """Of `past`."""
+    reading: Reading = field(default_factory=Reading)
+    """Of `past`; and its zone, units and gaps, of records too."""
     signals: Path | None = None
     state: str | None = None
     state_key: str | None = None
@@ -80,7 +80,7 @@ class Enrichment:
         return history
 
     def _past(self, data: str, scorer: RecordScorer, reader: PaymentReader) -> Payments:
-        table = open_table(data, self._sources.reading or Reading()).under(scorer.model.contract)
+        table = open_table(data, self._sources.reading).under(scorer.model.contract)
         past = read_payments(table, reader.recipe, scorer.id)
         for warning in table.warnings:
             log.warning("%s", warning)

@@ -7,11 +7,9 @@ from pathlib import Path
 
 from fedfraud.scoring.decision_log import DecisionLog
 from fedfraud.scoring.serving.enrichment import Enrichment, Sources
-from fedfraud.scoring.serving.records import RecordScorer
 from fedfraud.scoring.serving.shadow import Shadow
-from fedfraud.scoring.serving.switching import Loaded, Versions
+from fedfraud.scoring.serving.switching import Loaded, Versions, scorer_of
 from fedfraud_common.errors import FedfraudError
-from fedfraud_common.model import Model
 
 log = logging.getLogger("fedfraud.service")
 
@@ -26,7 +24,9 @@ class LiveModel:
         self, served: Path, sources: Sources | None = None, decision_log: Path | None = None
     ) -> None:
         self._versions = Versions(served)
-        self.enrichment = Enrichment(served, sources or Sources())
+        sources = sources or Sources()
+        self._declared = sources.reading.about(())
+        self.enrichment = Enrichment(served, sources)
         self.decisions = DecisionLog(decision_log) if decision_log else None
         self._ordered = self._versions.ordered()[-1:]
         self.current = self._load(self._ordered)
@@ -36,7 +36,7 @@ class LiveModel:
         self._not_before: dict[str, float] = {}
 
     def _load(self, ordered: tuple[str, ...]) -> Loaded:
-        loaded = self._versions.load(ordered)
+        loaded = self._versions.load(ordered, self._declared)
         self.enrichment.prepare(loaded.scorer)
         return loaded
 
@@ -64,8 +64,10 @@ class LiveModel:
             self.end_shadow()
         if ordered and not self.shadow:
             path, feed = self._versions.checked_path(ordered[0]), self.enrichment.signals
-            self.enrichment.prepare(RecordScorer(Model.load(path)))
-            self.shadow = Shadow(path, ordered[0], self.current.version, feed.path if feed else None)
+            self.enrichment.prepare(scorer_of(path, self._declared))
+            self.shadow = Shadow(
+                path, ordered[0], self.current.version, self._declared, feed.path if feed else None
+            )
             log.info("Scoring model %s in the shadow", ordered[0])
 
     def end_shadow(self) -> None:

@@ -17,13 +17,16 @@ from fedfraud.scoring.serving import shadow_worker
 from fedfraud.scoring.serving.fields import JsonRecord
 from fedfraud.scoring.serving.shadow_worker import Comparison
 from fedfraud_common.arrays import Columns
+from fedfraud_common.features.contract import Contract
 
 _MOST_BYTES_WAITING = 2**25
 _SEND_SECONDS = 0.25
 
 
 class Shadow:
-    def __init__(self, model: Path, version: str, against: str, signals: Path | None) -> None:
+    def __init__(
+        self, model: Path, version: str, against: str, declared: Contract, signals: Path | None
+    ) -> None:
         self.version = version
         self.against = against
         """The served version that it is compared with."""
@@ -32,8 +35,9 @@ class Shadow:
         self._waiting: list[bytes] = []
         self._waiting_bytes = 0
         self._lock, self._stop = threading.Lock(), threading.Event()
+        arguments = [model, declared.model_dump_json(), *([signals] if signals else [])]
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", shadow_worker.__name__, model, *([signals] if signals else [])],
+            [sys.executable, "-P", "-m", shadow_worker.__name__, *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | {"FEDFRAUD_THREADS": "1", "OMP_NUM_THREADS": "1"},

@@ -1,4 +1,4 @@
-"""The challenger's process: `MODEL [SIGNALS]`. It reads what `shadow` sends, until that ends."""
+"""The challenger's process: `MODEL CONTRACT [SIGNALS]`. It reads what `shadow` sends, until that ends."""
 
 import os
 import sys
@@ -12,10 +12,10 @@ from pydantic_core import from_json
 from fedfraud.scoring.serving.enrichment import signal_columns
 from fedfraud.scoring.serving.fields import BadRecordError, JsonRecord
 from fedfraud.scoring.serving.monitoring import SCORE_BOUNDS, score_counts
-from fedfraud.scoring.serving.records import RecordScorer
 from fedfraud.scoring.serving.signal_feed import SignalFeed
+from fedfraud.scoring.serving.switching import scorer_of
 from fedfraud_common.errors import FedfraudError
-from fedfraud_common.model import Model
+from fedfraud_common.features.contract import Contract
 from fedfraud_common.serialization import Record
 
 _Batch = tuple[list[JsonRecord], dict[str, list[float]], list[JsonRecord]]
@@ -38,8 +38,8 @@ class Comparison(Record):
 
 
 class Challenger:
-    def __init__(self, model: Path, signals: Path | None) -> None:
-        self._scorer = RecordScorer(Model.load(model))
+    def __init__(self, model: Path, declared: Contract, signals: Path | None) -> None:
+        self._scorer = scorer_of(model, declared)
         self._feed = SignalFeed(signals) if signals else None
         self.comparison = Comparison()
 
@@ -93,10 +93,12 @@ class Challenger:
         self.comparison = Comparison.model_validate(self.comparison.model_dump() | sums)
 
 
-def main(model: str, signals: str | None = None) -> None:
+def main(model: str, declared: str, signals: str | None = None) -> None:
     os.nice(_NICENESS)
     try:
-        challenger = Challenger(Path(model), Path(signals) if signals else None)
+        challenger = Challenger(
+            Path(model), Contract.model_validate_json(declared), Path(signals) if signals else None
+        )
         for line in sys.stdin.buffer:
             challenger.compare(from_json(line))
             print(challenger.comparison.model_dump_json(), flush=True)

@@ -15,6 +15,7 @@ from fedfraud.scoring.serving.records import RecordScorer
 from fedfraud_common import files
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.columns import column_key
+from fedfraud_common.features.contract import Contract
 from fedfraud_common.model import Model
 from fedfraud_common.serialization import Record
 from fedfraud_common.storage import DamagedError
@@ -28,15 +29,21 @@ class Order(Record):
     """The last is to be served; going back drops it."""
 
 
+def scorer_of(path: Path, declared: Contract | None = None) -> RecordScorer:
+    """What the user has `declared` of the records overrules the model's own contract."""
+    model = Model.load(path)
+    return RecordScorer(model.model_copy(update={"contract": (declared or Contract()).over(model.contract)}))
+
+
 @dataclass(frozen=True)
 class Loaded:
     scorer: RecordScorer
     version: str
 
     @classmethod
-    def of(cls, path: Path) -> Self:
+    def of(cls, path: Path, declared: Contract | None = None) -> Self:
         """A model that has scored a row, which also loads its kernels and libraries."""
-        version, scorer = file_hash(path.read_bytes()), RecordScorer(Model.load(path))
+        version, scorer = file_hash(path.read_bytes()), scorer_of(path, declared)
         (result,) = scorer.score([dict.fromkeys(scorer.fields)], reasons=1)
         if not 0 <= result["score"] <= 1:
             raise FedfraudError(f"{path} gave a trial row the score {result['score']}")
@@ -67,9 +74,9 @@ class Versions:
             raise DamagedError(f"{path} is damaged: its checksum does not match. Switch to the model again")
         return path
 
-    def load(self, ordered: tuple[str, ...]) -> Loaded:
+    def load(self, ordered: tuple[str, ...], declared: Contract | None = None) -> Loaded:
         """The last of the versions, or without any the served file itself."""
-        return Loaded.of(self.checked_path(ordered[-1]) if ordered else self.served)
+        return Loaded.of(self.checked_path(ordered[-1]) if ordered else self.served, declared)
 
     def keep(self, model: Path) -> str:
         content = model.read_bytes()

@@ -4,9 +4,11 @@ import pytest
 
 import fedfraud
 from fedfraud import FedfraudError
+from fedfraud.scoring.serving.enrichment import Sources
 from fedfraud.scoring.serving.live_model import LiveModel
 from fedfraud.scoring.serving.records import RecordScorer
 from fedfraud.scoring.serving.switching import Versions, switch, switch_back
+from fedfraud_client.data.source import Reading
 from support import eventually, payments
 
 
@@ -81,3 +83,16 @@ def test_no_failure_ends_the_following_of_orders(folder, monkeypatch, caplog):
         live.follow()
     assert live.current.version == first and caplog.text.count("ZeroDivisionError") == 1
     eventually(lambda: live.follow() or live.current.version == second)
+
+
+def test_what_was_declared_of_records_holds_for_each_model_in_turn(folder):
+    live = LiveModel(folder / "live", Sources(reading=Reading(zone="Asia/Tokyo", gaps=("-999",))))
+    local = {"time": "2026-03-15T05:30:00", "amount": 9, "risk": None, "noise": 0, "channel": "chip"}
+    sent = local | {"time": "2026-03-14T20:30:00Z", "risk": -999}
+    for name in ("live", "fewer"):
+        switch(folder / "live", folder / name)
+        live.follow()
+        plain = RecordScorer(fedfraud.load(folder / name).model)
+        assert (
+            live.current.scorer.score([sent]) == plain.score([local]) != plain.score([sent | {"risk": None}])
+        )

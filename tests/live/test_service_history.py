@@ -14,8 +14,7 @@ from fedfraud.scoring.decision_log import read_decisions
 from fedfraud.scoring.serving.enrichment import Sources
 from fedfraud.scoring.serving.live_model import LiveModel
 from fedfraud.scoring.serving.switching import switch, switch_back
-from fedfraud_client.data.json_values import identity_of
-from fedfraud_common.features.contract import Contract
+from fedfraud_client.data.key_hashes import hash_texts
 from fedfraud_common.features.signals import SignalTable
 from payment_support import RAW_JOB, START, raw_payments
 from redis_server import RedisServer
@@ -93,7 +92,7 @@ def test_a_replayed_week_gets_the_scores_of_a_file(folder, store):
     )
     assert len(stored) > 20 * len(WEEK)
     for card in set(cards):
-        plain = identity_of(card, Contract())
+        plain = int(hash_texts([card])[0])
         assert not any(
             form in stored for form in (card.encode(), plain.to_bytes(8), plain.to_bytes(8, "little"))
         )

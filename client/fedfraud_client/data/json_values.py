@@ -14,9 +14,8 @@ import pyarrow as pa
 
 from fedfraud_client.data import categories, dates, numbers, times
 from fedfraud_client.data.batches import CellError
-from fedfraud_client.data.key_hashes import hash_key
 from fedfraud_common.errors import Code
-from fedfraud_common.features.columns import category_bucket, plain_text
+from fedfraud_common.features.columns import GAPS, category_bucket, plain_text
 from fedfraud_common.features.contract import Contract, TimeUnit
 
 LONGEST_TEXT = 1000
@@ -24,7 +23,7 @@ LONGEST_TEXT = 1000
 _ISO = re.compile(
     r"[12]\d{3}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?(?:Z|[-+]\d\d:\d\d)?)?", re.ASCII
 )
-_PLAIN_KEY = re.compile(r"[\w-]+", re.ASCII)
+_PLAIN_KEY = re.compile(r"[\w-]{1,100}", re.ASCII)
 _1970 = datetime(1970, 1, 1)
 
 
@@ -57,6 +56,8 @@ def _present(cell: object, contract: Contract) -> str | None:
 
 def key_of(cell: object, contract: Contract) -> str | None:
     """A key or an id as text, or None for a gap."""
+    if not contract.gaps and type(cell) in (int, str) and _PLAIN_KEY.fullmatch(usual := str(cell)):
+        return None if usual.lower() in GAPS else usual
     if isinstance(cell, float) and abs(cell) >= 2**53:
         raise CellError(Code.ROUNDED_KEY, 0, categories.LOST_DIGITS)
     text = _present(cell, contract)
@@ -66,11 +67,6 @@ def key_of(cell: object, contract: Contract) -> str | None:
     if re.fullmatch(categories.ROUNDED_KEY, text, re.ASCII):
         raise CellError(Code.ROUNDED_KEY, 0, categories.LOST_DIGITS)
     return re.sub(categories.KEY_WITH_DECIMALS, r"\1", text, flags=re.ASCII)
-
-
-def identity_of(cell: object, contract: Contract) -> int:
-    """As `Kind.IDENTITY`: a key's hash, or 0 for a gap."""
-    return hash_key(key_of(cell, contract))
 
 
 def bucket_of(cell: object, column: str, contract: Contract) -> int:
@@ -93,6 +89,9 @@ def number_of(cell: object, contract: Contract) -> float:
 def moment_of(cell: object, contract: Contract) -> Moment:
     """As `Kind.INSTANT` and `Kind.TIME`."""
     if (when := _usual_time(cell, contract)) is not None:
+        if not (contract.zone or when.tzinfo):
+            seconds = (when - _1970).total_seconds()
+            return Moment(seconds, seconds)
         zone = ZoneInfo(contract.zone) if contract.zone else None
         local = when.astimezone(zone) if zone and when.tzinfo else when
         instant = when if when.tzinfo else when.replace(tzinfo=zone or UTC)

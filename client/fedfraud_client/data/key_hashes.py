@@ -1,5 +1,8 @@
 """A 64-bit hash of each key's text, by which a site groups its rows. It hides nothing, and 0 is a gap."""
 
+from collections.abc import Iterable
+from itertools import accumulate
+
 import numpy as np
 import pyarrow as pa
 
@@ -14,9 +17,10 @@ def hash_keys(keys: pa.Array) -> Hashes:
     return _hashes(np.frombuffer(stored or b"", np.uint8), ends)
 
 
-def hash_key(key: str | None) -> int:
-    stored = np.frombuffer((key or "").encode(), np.uint8)
-    return int(_hashes(stored, np.array([0, len(stored)]))[0])
+def hash_texts(keys: Iterable[str | None]) -> Hashes:
+    """As `hash_keys`, for the few keys of a request."""
+    texts = [(key or "").encode() for key in keys]
+    return _hashes(np.frombuffer(b"".join(texts), np.uint8), np.array([0, *accumulate(map(len, texts))]))
 
 
 @kernel

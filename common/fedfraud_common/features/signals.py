@@ -6,13 +6,14 @@ file holds none of it. Days are counted from 1970 in UTC.
 """
 
 import hashlib
+import threading
 from datetime import date, timedelta
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Self
 
 import numpy as np
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms, modes
 from pydantic import AwareDatetime, Field, model_validator
 
 from fedfraud_common import parallel, storage
@@ -42,17 +43,23 @@ FEATURES = {
 _ROWS_AT_ONCE = 2**16
 
 
+@lru_cache(maxsize=64)
+def _encryptor(secret: bytes, thread: int) -> CipherContext:
+    """Making one takes longer than hashing a payment's keys, and no two threads may share one."""
+    return Cipher(algorithms.AES(secret), modes.ECB()).encryptor()
+
+
 class KeyHasher:
     """A keyed hash of one column's keys: AES of the key's plain hash and the column's name, cut short."""
 
     def __init__(self, secret: bytes, column: str) -> None:
-        self._cipher = Cipher(algorithms.AES(secret), modes.ECB())
+        self._secret = secret
         self._column = int.from_bytes(hashlib.sha256(column_key(column).encode()).digest()[:8])
 
     def __call__(self, keys: Hashes) -> Ints:
         blocks = np.empty((len(keys), 2), "<u8")
         blocks[:, 0], blocks[:, 1] = keys, self._column
-        words = np.frombuffer(self._cipher.encryptor().update(blocks.tobytes()), "<u8")
+        words = np.frombuffer(_encryptor(self._secret, threading.get_ident()).update(blocks.tobytes()), "<u8")
         hashes: Ints = (words[::2] >> np.uint64(64 - KEY_BITS)).astype(np.int64)
         return hashes
 

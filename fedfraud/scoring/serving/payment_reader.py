@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain
 
 import numpy as np
 
@@ -14,7 +15,8 @@ from fedfraud.scoring.serving.fields import (
     required_cells,
 )
 from fedfraud.scoring.serving.timeline import LAST_SECOND
-from fedfraud_client.data.json_values import identity_of, moment_of, number_of
+from fedfraud_client.data.json_values import key_of, moment_of, number_of
+from fedfraud_client.data.key_hashes import hash_texts
 from fedfraud_common.features.columns import Kind
 from fedfraud_common.features.contract import Contract
 from fedfraud_common.features.history import Payments
@@ -42,19 +44,18 @@ class PaymentReader:
         instants = [
             moment.instant for moment in read_column(recipe.time, cells[recipe.time], moment_of, contract)
         ]
-        keys = [read_column(name, cells[name], identity_of, contract) for name in recipe.signals]
-        cards, ids, amounts = [0] * count, [0] * count, [math.nan] * count
+        keys = [read_column(name, cells[name], key_of, contract) for name in recipe.signals]
+        cards: list[str | None] = [None] * count
+        ids, amounts = cards, [math.nan] * count
         if recipe.entity and recipe.amount:
-            cards = read_column(recipe.entity, cells[recipe.entity], identity_of, contract)
+            cards = read_column(recipe.entity, cells[recipe.entity], key_of, contract)
             amounts = read_column(recipe.amount, cells[recipe.amount], number_of, contract)
             if id:
-                ids = read_column(
-                    id, [optional_cell(record, id) for record in records], identity_of, contract
-                )
+                ids = read_column(id, [optional_cell(record, id) for record in records], key_of, contract)
             for place, instant in enumerate(instants):
                 if instant < 0 or instant > LAST_SECOND:
                     raise BadRecordError(place, recipe.time, "is not between 1970 and 2106")
-        hashes = np.array([cards, ids, *keys], np.uint64)
+        hashes = hash_texts(chain(cards, ids, *keys)).reshape(-1, count)
         return Payments(hashes[0], np.array(instants), np.array(amounts, np.float32), hashes[2:], hashes[1])
 
     def read_leniently(self, records: Sequence[JsonRecord], id: str | None) -> Payments:

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from fedfraud_client.data import json_values
 from fedfraud_client.data.batches import CellError
 from fedfraud_client.data.guessing import settle
+from fedfraud_client.data.key_hashes import hash_texts
 from fedfraud_client.data.source import Reading, open_table
 from fedfraud_common.errors import SiteError
 from fedfraud_common.features.columns import Kind
@@ -75,7 +76,7 @@ def test_a_json_value_means_what_a_files_cell_does(cell, reading):
         Kind.NUMBER: lambda: np.float32(json_values.number_of(cell, reading)),
         Kind.INSTANT: lambda: json_values.moment_of(cell, reading).instant,
         Kind.TIME: lambda: json_values.moment_of(cell, reading).clock,
-        Kind.IDENTITY: lambda: json_values.identity_of(cell, reading),
+        Kind.IDENTITY: lambda: hash_texts([json_values.key_of(cell, reading)])[0],
         Kind.CATEGORY: lambda: json_values.bucket_of(cell, "x", reading),
     }
     for kind, from_json in readers.items():

@@ -9,6 +9,7 @@ import pytest
 
 from fedfraud_client.data import json_values
 from fedfraud_client.data.guessing import settle
+from fedfraud_client.data.key_hashes import hash_texts
 from fedfraud_client.data.source import open_table
 from fedfraud_common.errors import Code, SiteError
 from fedfraud_common.features.columns import GAPS, Kind, Labelling
@@ -54,7 +55,7 @@ def test_a_key_is_its_text_in_any_type_and_in_json():
     number = 4000123412341234
     spellings = [number, float(number), str(number), f" {number}.0 "]
     found = {read([cell], Kind.IDENTITY)[0] for cell in spellings}
-    found |= {json_values.identity_of(cell, Contract()) for cell in spellings}
+    found |= set(hash_texts(json_values.key_of(cell, Contract()) for cell in spellings))
     found |= {*read(pa.array([decimal.Decimal(number)], pa.decimal128(38, 10)), Kind.IDENTITY)}
     assert len(found) == 1 and 0 not in found
     key = uuid.UUID(int=7)
@@ -65,7 +66,9 @@ def test_a_key_is_its_text_in_any_type_and_in_json():
 
 def test_a_gap_is_no_ones_card_and_one_category():
     gaps = [None, *(f" {gap.upper()}" for gap in GAPS)]
-    assert {*read(gaps, Kind.IDENTITY), *(json_values.identity_of(gap, Contract()) for gap in gaps)} == {0}
+    assert {*read(gaps, Kind.IDENTITY), *hash_texts(json_values.key_of(gap, Contract()) for gap in gaps)} == {
+        0
+    }
     assert (
         len({*read(gaps, Kind.CATEGORY), *(json_values.bucket_of(gap, "x", Contract()) for gap in gaps)}) == 1
     )

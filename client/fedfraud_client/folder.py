@@ -121,7 +121,9 @@ class SiteFolder:
     def records(self) -> SiteData:
         settings = self.policy()
         edges = self.path / Path(settings.edges).expanduser() if settings.edges else None
-        return SiteData(self.path / Path(settings.data).expanduser(), edges, settings, self.path)
+        records = SiteData(self.path / Path(settings.data).expanduser(), edges, settings, self.path)
+        records.own_labels = settings.own_labels
+        return records
 
     def admit(self, roster: Roster, *, pin: bool) -> None:
         self.enrolment.admit(roster, pin=pin)
@@ -199,7 +201,7 @@ class SiteFolder:
             note = JobNote(roster=results.vouching(missed, result, model.members))
         elif note is None or not note.is_closed_by(model):
             raise SiteError(Code.OTHER_MODEL, f"the model is not one of job {job_id}, as it was opened here")
-        self.results.store(job_id, model, close.report)
+        self.results.store(job_id, self.policy().as_read_here(model), close.report)
         if not missed or job_id == self.results.jobs()[-1]:
             self.results.make_latest(job_id)
         self.notes.save(job_id, note.model_copy(update={"result": result.hex()}))

@@ -242,7 +242,7 @@ class Gate:
         policy.check_opening(opening)
         if roster.keys.get(site.name) != identity.public_text(site.key):
             raise SiteError(Code.FORGED_KEY, "the roster does not hold this site's own key")
-        site.admit(opening.members, pin=True)
+        site.admit(opening.members, pin=not opening.dry_run)
         spent = site.ledger.admit(opening.job_id, opening.job, policy.budget) if opening.job.epsilon else 0
         epoch = Epoch(site.name, site.key, roster, digest(packed), exported)
         if job is None:

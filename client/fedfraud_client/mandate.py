@@ -18,6 +18,8 @@ from fedfraud_common.limits import MAX_LABEL_VALUES
 from fedfraud_common.serialization import Record
 
 _COLUMNS = ("label", "id", "entity", "time", "amount")
+_OWN_WORDS = ("negative", "unlabelled")
+"""A site that declares these reads its labels by them, so a job need not."""
 _NEVER_DROPPED = ("entity", "positive", "negative", "unlabelled")
 """Without `entity`, one card's many rows would count as many customers."""
 
@@ -60,6 +62,8 @@ def check_job(job: Job, declared: Mandate, pinned: Mandate | None, records: Reco
             fits = _may_be_shared(job.signals, declared, pinned, keys)
         elif key == "categorical":
             fits = not (pinned or held.categorical) or _keeps_kinds(job.categorical, held, records)
+        elif key in _OWN_WORDS and key not in wanted and getattr(declared, key):
+            fits = True
         elif key in agreed:
             fits = wanted[key] == agreed[key] if key in wanted else key not in _NEVER_DROPPED
         else:
@@ -71,6 +75,10 @@ def check_job(job: Job, declared: Mandate, pinned: Mandate | None, records: Reco
                 f"the job's `{key}` is {theirs!r}, and this site's {ours!r}. "
                 f"To allow the job's, set `{key}` in site.toml, or take it out of pinned.toml",
             )
+    if lacking := next(filter(records.contract.may_lack, (*job.key_columns, job.amount or "")), None):
+        raise SiteError(
+            Code.MISSING_COLUMN, f"{lacking!r} has a role, so it cannot be under `lacks`", lacking
+        )
     if job.positive and not pinned:  # Without `positive`, only the usual words for yes and no are read.
         check_label(job.label, records, len(job.labelling.names))
 

@@ -9,7 +9,9 @@ from pydantic import AfterValidator, TypeAdapter, model_validator
 from fedfraud_client.data.source import Reading
 from fedfraud_client.mandate import Mandate
 from fedfraud_client.policy import Policy
+from fedfraud_common.features.columns import Labelling
 from fedfraud_common.features.roles import Names
+from fedfraud_common.model import Model
 from fedfraud_common.protocol.transport import Address
 from fedfraud_common.secagg.roster import SiteName
 from fedfraud_common.serialization import require
@@ -73,6 +75,16 @@ class SiteSettings(Policy, Mandate, Reading):
             return written
         listed, lacking = (_NAMES.validate_python(written.get(key, ())) for key in ("columns", "lacks"))
         return written | {"columns": tuple(dict.fromkeys(listed + lacking))}
+
+    @property
+    def own_labels(self) -> Labelling:
+        return Labelling(negative=self.negative or (), unlabelled=self.unlabelled or ())
+
+    def as_read_here(self, model: Model) -> Model:
+        """The model with this site's own zone and labels, where the sites did not share them."""
+        contract = model.contract.model_copy(update={"zone": model.contract.zone or self.zone})
+        job = model.job.model_copy(update={"labelling": model.job.labelling.over(self.own_labels)})
+        return model.model_copy(update={"contract": contract, "job": job})
 
     def text(self) -> str:
         written = self.model_dump(exclude_none=True)

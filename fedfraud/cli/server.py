@@ -115,7 +115,7 @@ def train(
         Path | None, typer.Option(help="The folder for the model, its metrics and its report.")
     ] = None,
     assignments: Assignments = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list every site's problems.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the problems and warnings.")] = False,
 ) -> None:
     """Submit a job to the running coordinator, show its progress and wait for the model."""
     from fedfraud import submission
@@ -125,7 +125,8 @@ def train(
 
     the_job = make_job(files.read_toml(job) | parse_assignments(assignments or ()))
     if dry_run:
-        submission.dry_run(folder, the_job)
+        with display.live_progress() as show:
+            submission.dry_run(folder, the_job, show)
         print("Every site is connected and can take part.")
     elif out is None:
         raise FedfraudError("give --out, or --dry-run")

@@ -3,6 +3,8 @@
 from functools import partial
 
 from fedfraud.cli.display import printable
+from fedfraud.cli.kit_check import show_differences
+from fedfraud.cli.options import show_warnings
 from fedfraud.cli.site_decisions import settings_text
 from fedfraud.cli.tables import show_columns
 from fedfraud_client.data.pii_screening import screen
@@ -35,7 +37,7 @@ def check_site(site: SiteFolder, job: AnyJob | None) -> None:
 def _show_policy(site: SiteFolder) -> None:
     policy, records = site.policy(), site.records()
     show_columns(screen(records.table), policy)
-    print("\nWhat may leave: public keys, the listed columns' names and types, and masked sums.")
+    print("\nWhat may leave: public keys, the listed columns' names and contract, and masked sums.")
     print(f"Fewest sites in a sum: {policy.min_cohort}.")
     print(f"Also allowed out: {', '.join(policy.allow) or 'nothing'}.")
     roles = Mandate.of(site.pinned() or Mandate(), policy).model_dump(exclude_none=True)
@@ -43,6 +45,7 @@ def _show_policy(site: SiteFolder) -> None:
     print(f"Members that may be away: {policy.absences}.")
     print(f"Jobs that wait for approval: {'each' if policy.approve == 'each' else 'none'}.")
     print(f"Models allowed: {', '.join(policy.models)}.\n")
+    show_differences(site, site.enrolment.kit().agreed if site.enrolment.has_joined else None)
     if absent := [name for name in policy.columns if not records.find(name)]:
         print(printable(f"note: site.toml lists columns that the data lacks: {', '.join(absent)}"))
 
@@ -56,6 +59,7 @@ def _check_rows(site: SiteFolder) -> None:
     if not rows:
         raise FedfraudError(f"{records.table.origin} has no rows in the listed columns")
     print(f"ok: all {rows:,} rows can be read")
+    show_warnings(records.table)
 
 
 def _check_job(site: SiteFolder, job: AnyJob) -> None:

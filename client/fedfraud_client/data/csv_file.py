@@ -45,7 +45,7 @@ class DelimitedFile:
             with io.TextIOWrapper(pa.input_stream(self.origin), encoding=self._encoding) as text:
                 while len(lines) < _HEAD_LINES and (line := text.readline(MAX_LINE_BYTES + 1)):
                     if "\0" in line:
-                        raise self._undecodable()
+                        raise self._undecodable(f" (line {len(lines) + 1} holds a NUL byte)")
                     if len(line) > MAX_LINE_BYTES:
                         raise self._too_long(f"line {len(lines) + 1}")
                     lines.append(line.removeprefix("\ufeff"))
@@ -53,10 +53,10 @@ class DelimitedFile:
             raise self._undecodable() from error
         return lines
 
-    def _undecodable(self) -> SiteError:
+    def _undecodable(self, detail: str = "") -> SiteError:
         return SiteError(
             Code.UNREADABLE_DATA,
-            f"{self.origin} is neither Parquet nor {self._encoding} text; "
+            f"{self.origin} is neither Parquet nor {self._encoding} text{detail}; "
             "give its encoding (such as cp1252 or utf-16) as `encoding` or --encoding",
         )
 

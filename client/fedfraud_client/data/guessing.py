@@ -79,16 +79,14 @@ def _is(name: str, role: str | None) -> bool:
 def _kind(table: Table, name: str, is_time: bool) -> Kind:
     kind = table.kind(name)
     if is_time and kind in (Kind.NUMBER, Kind.CATEGORY) and not table.contract.kind_of(name):
-        has_unit = table.contract.time_unit or kinds.shows_its_unit(table.sample(name))
+        has_unit = table.contract.time_unit or kinds.guess_of_counts(table.sample(name)).kind is Kind.TIME
         is_count = pc.mean(numbers.are_numbers(table.sample(name))).as_py() > 0.5
         return Kind.NUMBER if is_count and not has_unit else Kind.TIME
     return kind
 
 
 def _unit(table: Table, name: str) -> TimeUnit | None:
-    sample = table.sample(name)
-    counts = times.as_counts(sample) if kinds.shows_its_unit(sample) else None
-    return None if counts is None else times.evident_unit(counts)
+    return times.evident_unit(kinds.numbers_among(table.sample(name)[:200]))
 
 
 def _values_like_gaps(table: Table, name: str) -> tuple[str, ...]:

@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedfraud_client.data import column_names, dates, numbers, times
-from fedfraud_client.data.batches import CellError, is_text, share_matching, trimmed
+from fedfraud_client.data.batches import is_text, share_matching, trimmed
+from fedfraud_common.arrays import Doubles
 from fedfraud_common.features.columns import Kind
 
 _MANY_VALUES = 30
@@ -54,7 +55,7 @@ def guess_kind(name: str, sample: pa.Array) -> Guess:
     if len(values) < 2 and values.to_pylist() in ([], ["f"], ["t"]):
         return Guess(Kind.CATEGORY)
     if not is_text(sample) or pc.mean(numbers.are_numbers(values)).as_py() > 0.5:
-        return Guess(_kind_of_numbers(words, is_code, values))
+        return _guess_of_numbers(words, is_code, values)
     if share_matching(values, dates.PATTERN) > 0.5:
         return Guess(Kind.TIME if not is_code and _are_dates(words, values) else Kind.CATEGORY)
     varied = len(values) > _MANY_VALUES or (len(values) > 2 and 2 * len(values) > len(sample))
@@ -74,26 +75,35 @@ def _unread_kind(words: str, values: pa.Array, varied: bool) -> Kind | None:
     return None
 
 
-def _kind_of_numbers(words: str, is_code: bool, values: pa.Array) -> Kind:
+def _guess_of_numbers(words: str, is_code: bool, values: pa.Array) -> Guess:
     """Numbers may be codes or times."""
     if share_matching(values, "^(?:[01yntf]|true|false|yes|no)$") == 1:
-        return Kind.NUMBER
+        return Guess(Kind.NUMBER)
     if is_code and (words.endswith("version") or share_matching(values, r"^-?\d+(?:[.,]0+)?$") > 0.9):
-        return Kind.CATEGORY
-    if column_names.TIME.search(words):
-        return Kind.TIME if shows_its_unit(values) else Kind.NUMBER
+        return Guess(Kind.CATEGORY)
     measures = column_names.MEASURE.search(words) or column_names.QUANTITY.search(words)
+    if column_names.TIME.search(words):
+        guess = guess_of_counts(values)
+        return Guess(Kind.NUMBER) if guess.in_doubt and measures else guess
     padded = share_matching(values, r"^0\d{2,5}$") > 0 and share_matching(values, r"^\d{1,6}$") > 0.5
-    return Kind.CATEGORY if padded and not measures else Kind.NUMBER
+    return Guess(Kind.CATEGORY if padded and not measures else Kind.NUMBER)
 
 
-def shows_its_unit(sample: pa.Array) -> bool:
-    """Whether these numbers are evidently dates."""
-    try:
-        counts = times.as_counts(sample)
-    except CellError:
-        return False
-    return counts is not None and times.evident_unit(counts) is not None
+def guess_of_counts(sample: pa.Array) -> Guess:
+    """Numbers that stand for times are dates if they show their unit, and may be a spreadsheet's."""
+    counts = numbers_among(sample)
+    if len(counts) and (times.evident_unit(counts) or times.may_be_excel_days(counts)):
+        return Guess(Kind.TIME, in_doubt=not times.evident_unit(counts))
+    return Guess(Kind.NUMBER)
+
+
+def numbers_among(sample: pa.Array) -> Doubles:
+    """Empty unless most cells are plain numbers. The others are refused when the column is read."""
+    text = trimmed(sample)
+    if share_matching(text, times.COUNT) <= 0.5:
+        return np.empty(0)
+    counts = times.as_counts(text.filter(pc.match_substring_regex(text, times.COUNT)))
+    return np.empty(0) if counts is None else counts
 
 
 def _are_dates(words: str, values: pa.Array) -> bool:

@@ -17,7 +17,6 @@ from fedfraud_common.features.contract import Contract, DateOrder, Mark, TimeUni
 Evidence = TypeVar("Evidence")
 
 _SAMPLE_ROWS = 5000
-_EXCEL_DAYS_OF_OUR_TIME = (32_874, 55_000)
 
 
 class PartReader:
@@ -99,7 +98,7 @@ class PartReader:
         counts = times.as_counts(self.sample(name))
         if counts is None or times.evident_unit(counts) or np.median(counts) > times.FIRST_EVIDENT:
             return None
-        if _EXCEL_DAYS_OF_OUR_TIME[0] < counts.min() <= counts.max() < _EXCEL_DAYS_OF_OUR_TIME[1]:
+        if times.may_be_excel_days(counts):
             return None
         self.warn(f"Column {name!r} is taken to count seconds. If it does not, declare `time_unit`")
         return "seconds"

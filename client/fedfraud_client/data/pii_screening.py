@@ -108,7 +108,7 @@ def _reason(table: Table, name: str) -> str | None:
         if re.search(pattern, words) and not measures and not (reason in _NEVER_SMALL and is_small):
             return reason
     if re.search(_ROW_NUMBER_NAME, words):
-        return _IDENTIFIER
+        return _IDENTIFIER if len(sample) else "nothing but gaps"
     if not text or (kind is Kind.TIME and not in_doubt):
         return None
     is_quantity = column_names.QUANTITY.search(words)

@@ -2,13 +2,16 @@
 
 import copy
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
 from fedfraud_client.data.edges import read_graph
 from fedfraud_client.data.files import Data, find_parts
 from fedfraud_client.data.table import Table
+from fedfraud_common.arrays import Array
 from fedfraud_common.errors import Code, SiteError
+from fedfraud_common.features.columns import BINARY, Kind, Labelling
 from fedfraud_common.features.contract import Contract
 from fedfraud_common.features.graph import Graph
 from fedfraud_common.features.signals import SignalTable
@@ -54,10 +57,15 @@ class SiteData:
         self._reading = reading
         self.past: Table | Literal[False] | None = None
         self.signals: SignalTable | None = None
+        self.own_labels = BINARY
+        """A site's own words for legitimate and for unlabelled, which a job need not repeat."""
 
     def _use(self, table: Table) -> None:
         self.table, self.contract = table, table.contract
-        self.find, self.kind, self.read = table.find, table.kind, table.read
+        self.find, self.kind = table.find, table.kind
+
+    def read(self, kinds: Mapping[str, Kind], labelling: Labelling = BINARY) -> dict[str, Array]:
+        return self.table.read(kinds, labelling.over(self.own_labels))
 
     def under(self, contract: Contract) -> "SiteData":
         """The same data, read by `contract` wherever the user has declared nothing else."""

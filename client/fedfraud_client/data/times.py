@@ -37,7 +37,7 @@ _SECONDS_EACH: dict[TimeUnit | None, float] = {
 }
 _EXCEL_DAYS_TO_1970 = 25569
 _YEAR_10000 = 253_402_300_800
-_NUMBER = r"^-?\d+(?:\.\d+)?(?:e\+?\d+)?$"
+COUNT = r"^-?\d+(?:[.,]\d+)?(?:e\+?\d+)?$"
 
 
 class Written(NamedTuple):
@@ -89,9 +89,9 @@ def as_counts(cells: pa.Array) -> Doubles | None:
         return None
     if not (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
         cells = pc.replace_substring(trimmed(cells), ",", ".")
-        if share_matching(cells, _NUMBER) <= 0.5:
+        if share_matching(cells, COUNT) <= 0.5:
             return None
-        refuse(pc.invert(pc.match_substring_regex(cells, _NUMBER)), Code.NOT_A_TIME, "is not a date or time")
+        refuse(pc.invert(pc.match_substring_regex(cells, COUNT)), Code.NOT_A_TIME, "is not a date or time")
     counts: Doubles = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     return counts
 
@@ -111,6 +111,11 @@ def evident_unit(counts: Doubles) -> TimeUnit | None:
         if 2 * ((counts >= FIRST_EVIDENT * scale) & (counts < LAST_EVIDENT * scale)).sum() > len(counts):
             return unit
     return "yyyymmdd" if np.isfinite(_from_digits(counts)).sum() > 0.9 * len(counts) else None
+
+
+def may_be_excel_days(counts: Doubles) -> bool:
+    """From 1990 to 2050."""
+    return bool(((counts > 32_874) & (counts < 55_000)).all())
 
 
 def _from_counts(counts: Doubles, unit: TimeUnit | None) -> Written:

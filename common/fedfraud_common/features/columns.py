@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 import mmh3
@@ -66,6 +66,12 @@ class Labelling:
     """The legitimate labels. Without them, the one label that is not `positive`."""
     unlabelled: tuple[str, ...] = ()
     """Labels that count as blank."""
+
+    def over(self, own: "Labelling") -> "Labelling":
+        """With a site's own words wherever this leaves them open."""
+        return replace(
+            self, negative=self.negative or own.negative, unlabelled=self.unlabelled or own.unlabelled
+        )
 
 
 BINARY = Labelling()

@@ -28,14 +28,14 @@ def _by_key(record: JsonRecord) -> JsonRecord:
     return {_key(name): cell for name, cell in record.items() if len(name) <= LONGEST_TEXT}
 
 
-def required_cells(place: int, record: object, names: Sequence[str]) -> list[Any]:
-    """A field that is left out is a mistake. A gap is written as null."""
+def required_cells(place: int, record: object, names: Sequence[str], lacks: Sequence[str] = ()) -> list[Any]:
+    """A field that is left out is a mistake, unless the contract `lacks` it. A gap is written as null."""
     if not isinstance(record, dict):
         raise BadRecordError(place, None, "is not an object")
     try:
         return [record[name] for name in names]
     except KeyError:
-        loose = _by_key(record)
+        loose = dict.fromkeys(map(_key, lacks)) | _by_key(record)
     for name in names:
         if _key(name) not in loose:
             raise BadRecordError(place, name, "is missing; send null for a gap")

@@ -62,7 +62,9 @@ class RecordScorer:
 
     def read(self, records: Sequence[object]) -> Parsed:
         contract, count = self.model.contract, len(self._numbers)
-        rows = [required_cells(place, record, self._names) for place, record in enumerate(records)]
+        rows = [
+            required_cells(place, record, self._names, contract.lacks) for place, record in enumerate(records)
+        ]
         cells = list(zip(*rows, strict=True))
         matrix = np.array(list(map(self._read_numbers, self._numbers, cells)), np.float32)
         columns: dict[str, Array] = dict(zip(self._numbers, matrix, strict=True))

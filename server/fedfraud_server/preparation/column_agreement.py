@@ -12,6 +12,7 @@ from fedfraud_common.job import Job
 from fedfraud_common.limits import MIN_COHORT
 
 _AS = {Kind.NUMBER: "numbers", Kind.CATEGORY: "text", Kind.TIME: "times"}
+_ADVICE = "; add it there, declare it under `lacks` in that site.toml, or add it to the job's `ignore`"
 _MOST_PROBLEMS_SHOWN = 20
 _AROUND_NUMBERS: Final = ("mean", "min", "max", "2-hop mean", "gap")
 
@@ -33,7 +34,7 @@ def agree_columns(job: Job, offers: Offers) -> dict[str, Kind]:
                 if len(lacking) == len(held)
                 else f"{', '.join(lacking)}: lacks or does not list"
             )
-            advice = "" if key in required else "; add it there, or to the job's `ignore`"
+            advice = "" if key in required else _ADVICE
             problems.append(f"{who} column {name!r}{advice}")
         elif name == job.label:
             kinds[name] = Kind.LABEL
@@ -80,23 +81,28 @@ def agree_contract(kinds: Mapping[str, Kind], contracts: Collection[Contract]) -
             "kinds": {name: kind.value for name, kind in kinds.items() if kind in _AS},
             "gaps": sorted({gap for contract in contracts for gap in contract.gaps}),
             "not_gaps": not_gaps,
+            "lacks": [name for name in kinds if any(contract.may_lack(name) for contract in contracts)],
             **shared,
         }
     )
 
 
-def telling_columns(kinds: Mapping[str, Kind], offers: Offers) -> dict[str, list[str]]:
+def telling_columns(
+    kinds: Mapping[str, Kind], offers: Offers, contracts: Mapping[str, Contract]
+) -> dict[str, list[str]]:
     """Columns whose gaps, or whose values, are those of too few sites; and where each is blank.
 
-    Every offer says which columns are blank, so a total over those rows would be a named site's own.
+    Every offer says which columns are blank, so a total over those rows would be a named site's own. A site
+    accepts that by declaring that it lacks the column.
     """
     held = _by_key(offers)
     blanks = {name: _blank_at(name, held) for name, kind in kinds.items() if kind is not Kind.LABEL}
-    return {
-        name: blank
-        for name, blank in blanks.items()
-        if 0 < min(len(blank), len(held) - len(blank)) < MIN_COHORT
-    }
+
+    def tells(name: str, blank: list[str]) -> bool:
+        accepted = len(blank) >= MIN_COHORT or all(contracts[site].may_lack(name) for site in blank)
+        return 0 < len(blank) < len(held) and (len(held) - len(blank) < MIN_COHORT or not accepted)
+
+    return {name: blank for name, blank in blanks.items() if tells(name, blank)}
 
 
 def _by_key(offers: Offers) -> Offers:

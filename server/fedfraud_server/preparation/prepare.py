@@ -69,7 +69,8 @@ def open_columns(federation: Federation, job: Job, progress: Progress) -> dict[s
     """Agree on the columns, have the sites read them, and compare them. A dry run goes this far."""
     offers = {name: offer.columns for name, offer in federation.offers().items()}
     kinds = agree_columns(job, offers)
-    for name, blank in telling_columns(kinds, offers).items():
+    contracts = {name: offer.contract for name, offer in federation.offers().items()}
+    for name, blank in telling_columns(kinds, offers, contracts).items():
         del kinds[name]
         progress.warn(
             f"Left out {name!r}, which is blank at {', '.join(blank)}: "

@@ -84,6 +84,8 @@ def test_without_a_zone_the_clock_is_as_written_and_offsets_still_order():
 def test_numbers_that_show_no_unit_need_one():
     with pytest.raises(SiteError, match="declare `time_unit`"):
         read([46112.5, 46113.25])
+    with pytest.raises(SiteError, match="declare `time_unit`"):
+        settle(open_table(pa.table({"booked_on": ["46112,5", "46113"]})))
     assert read([46112.5], time_unit="excel days")[1] == pd.Timestamp("2026-03-31 12:00").timestamp()
     assert read([1, 25], time_unit="hours")[0].tolist() == [3600, 90000]
     table = open_table(pa.table({"t": [0, 406]}))

@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import train_test_split
 
+import fedfraud
 from fedfraud.cluster import Cluster, free_port
-from fedfraud.simulation.warm_up import warm_up
 
 XGBOOST_SETTINGS = {
     "max_depth": 5,
@@ -93,19 +93,25 @@ def scratch():
         yield Path(folder)
 
 
+def warm_up():
+    """Fill the cache of compiled kernels, which an installation has after its first job."""
+    numbers = np.random.default_rng(0).random(3000)
+    fedfraud.simulate(pd.DataFrame({"x": numbers, "y": numbers > 0.8}), "y", sites=3, trees=2)
+
+
 @contextmanager
-def warm_cluster(paths, proxy_for=lambda address: None, edges=None):
+def warm_cluster(paths, route=lambda address: None, edges=None):
     """A coordinator and a site for each data file, connected and idle."""
     warm_up()
     with scratch() as root, Cluster(root) as cluster:
-        proxy = proxy_for(cluster.folder.settings.address)
+        address = route(cluster.folder.settings.address)
         for number, path in enumerate(paths):
             cluster.add_site(
                 f"site-{number}",
                 path,
                 edges and edges[number],
                 benefit_report=False,
-                proxy=proxy,
+                address=address,
                 allow=["local-trees"],
             )
         cluster.start()

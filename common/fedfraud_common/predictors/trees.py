@@ -74,9 +74,16 @@ class Trees(RowPredictor, tag="trees"):
 
         return plan_routes(self.bounds, self.feature, self.left, self.right_bins.view("<u8"))
 
-    @property
+    @cached_property
     def depths(self) -> Ints:
-        return self.routes.depths
+        """Without the kernels, so that whoever only checks or passes on a model need not load them."""
+        depths, level = np.zeros(len(self), np.int64), self.bounds[:-1]
+        for depth in range(1, MAX_DEPTH + 2):
+            if not len(lefts := self.left[level[self.feature[level] != LEAF]]):
+                break
+            depths[np.searchsorted(self.bounds, lefts, side="right") - 1] = depth
+            level = np.concatenate([lefts, lefts + 1])
+        return depths
 
     def check(self, schema: Schema) -> None:
         require(self.feature.max() < len(schema.features), "a split's feature is out of range")

@@ -34,6 +34,7 @@ def evaluate(
     against: Detector | PathLike | None = None,
     by: str | Sequence[str] = (),
     since: date | None = None,
+    until: date | None = None,
     top_cards: int = 100,
     out: PathLike | None = None,
     edges: Data | None = None,
@@ -51,7 +52,7 @@ def evaluate(
     source = SiteData(data, edges, Reading.from_settings(reading, "evaluate")).after(past, signals)
     rival = None if against is None else _model_or_file(against)
     columns = [by] if isinstance(by, str) else by
-    result = evaluate_rows(_model_or_file(model), source, rival, top_cards, columns, since)
+    result = evaluate_rows(_model_or_file(model), source, rival, top_cards, columns, since, until)
     _warn(source.table.warnings)
     if out is not None:
         from fedfraud.reports import publish_evaluation

@@ -166,12 +166,18 @@ def budget(
 
 
 @app.command()
-def benefit(site: Site, job: Annotated[str, typer.Argument(help="A finished job's id.")]) -> None:
+def benefit(
+    site: Site,
+    job: Annotated[str, typer.Argument(help="A finished job's id.")],
+    later: Annotated[str | None, typer.Option(help="Compare on this later, labelled export.")] = None,
+    edges: options.Edges = None,
+) -> None:
     """Compare a job's model with one trained here alone. The result stays at this site."""
-    from fedfraud.evaluation.benefit import report_benefit
+    from fedfraud.evaluation.benefit import report_benefit, report_later_benefit
     from fedfraud_client.folder import SiteFolder
 
-    print(report_benefit(SiteFolder(site), job).verdict)
+    folder = SiteFolder(site)
+    print((report_later_benefit(folder, job, later, edges) if later else report_benefit(folder, job)).verdict)
 
 
 @app.command()

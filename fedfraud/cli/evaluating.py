@@ -37,6 +37,9 @@ def evaluate(
     since: Annotated[
         datetime | None, typer.Option(formats=["%Y-%m-%d"], help="Measure only this day and later ones.")
     ] = None,
+    until: Annotated[
+        datetime | None, typer.Option(formats=["%Y-%m-%d"], help="Measure only up to this day.")
+    ] = None,
     decisions: Annotated[
         Path | None, typer.Option(help="Measure the service's decision log; DATA gives ids and labels.")
     ] = None,
@@ -65,7 +68,7 @@ def evaluate(
         overwriting.check_folder(out, overwriting.EVALUATION_RESULTS)
     source = options.source(data, edges, query, encoding, decimal, date_order, declare)
     source = source.after(options.past_of(past, no_past), signals)
-    asked = (against, top_cards, by or (), since.date() if since else None)
+    asked = (against, top_cards, by or (), since.date() if since else None, until.date() if until else None)
     result = (
         evaluate_decisions(model, source, decisions, *asked)
         if decisions

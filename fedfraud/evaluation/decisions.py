@@ -30,6 +30,7 @@ def evaluate_decisions(
     top_cards: int = 100,
     by: Sequence[str] = (),
     since: date | None = None,
+    until: date | None = None,
 ) -> Evaluation:
     """`evaluate`, with the scores and alerts that `model` gave at the time, joined to `source` by its id.
 
@@ -44,7 +45,7 @@ def evaluate_decisions(
     ids, decisions = _ids(source.table, job.id), read_decisions(log)
     own, places = _joined(ids, decisions, name.hash, log)
     truth = Truth.of(model, source, len(ids))
-    rows, rivals = truth.since(since, origin) & (places >= 0), None
+    rows, rivals = truth.between(since, until, origin) & (places >= 0), None
     if rival:
         others, other_places = _joined(ids, decisions, rival.hash, log)
         rows &= other_places >= 0

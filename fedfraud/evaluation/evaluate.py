@@ -30,18 +30,19 @@ def evaluate(
     top_cards: int = 100,
     by: Sequence[str] = (),
     since: date | None = None,
+    until: date | None = None,
 ) -> Evaluation:
     """Drift on all rows, and detection on those with a label.
 
-    `by` are columns to break the results down by. Rows before the day `since` are not measured, though
-    they still count as their cards' past.
+    `by` are columns to break the results down by. Only rows from the day `since` to the day `until` are
+    measured, though earlier ones still count as their cards' past.
     """
     model, name = named(model)
     rival, rival_name = (None, None) if against is None else named(against)
     segmentings = {column: Segmenting.by(source.table.under(model.contract), column) for column in by}
     scored = Scored.of(model, source)
     truth = Truth.of(model, source, len(scored.margins))
-    rows = truth.since(since, source.table.origin)
+    rows = truth.between(since, until, source.table.origin)
     scored, truth = scored.take(rows), truth.take(rows)
     scores = model.probabilities(scored.margins)
     alerts = scores >= model.threshold

@@ -12,6 +12,7 @@ from fedfraud_client.data.source import SiteData
 from fedfraud_common.arrays import Array, Bools, Doubles, Floats, Hashes, Ints
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.columns import Kind
+from fedfraud_common.features.schema import DAY
 from fedfraud_common.model import Model
 
 
@@ -64,15 +65,18 @@ class Truth:
         frauds: Bools = self.labels == 1
         return frauds
 
-    def since(self, day: date | None, origin: str) -> Bools:
-        """Which rows are of that day or later; all of them without one."""
-        if day is None:
+    def between(self, since: date | None, until: date | None, origin: str) -> Bools:
+        """Which rows are of those days or between them. Either end may be open."""
+        if since is None and until is None:
             return np.ones(len(self.labels), bool)
         if self.times is None:
-            raise FedfraudError(f"--since needs a model whose job names `time`, and that column in {origin}")
-        rows: Bools = self.times >= np.datetime64(day, "s").astype(float)
+            raise FedfraudError(
+                f"choosing days needs a model whose job names `time`, and that column in {origin}"
+            )
+        first, last = (np.datetime64(day, "D").astype(int) for day in (since or date.min, until or date.max))
+        rows: Bools = (self.times >= first * DAY) & (self.times < (last + 1) * DAY)
         if not rows.any():
-            raise FedfraudError(f"{origin} has no row from {day} or later")
+            raise FedfraudError(f"{origin} has no row from {since or 'its start'} to {until or 'its end'}")
         return rows
 
     def take(self, rows: Bools | Ints) -> "Truth":

@@ -1,6 +1,7 @@
 """A site's parsed rows before there is a schema: their split, and their totals."""
 
 from collections.abc import Sequence
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -19,6 +20,15 @@ from fedfraud_common.job import Job
 from fedfraud_common.limits import MIN_ROWS
 from fedfraud_common.protocol.questions import SplitRows
 from fedfraud_common.serialization import MalformedError
+
+
+@runtime_checkable
+class AlreadySplit(Protocol):
+    """Records that repeat an earlier job's split, as a site's do when it trains alone for comparison."""
+
+    @property
+    def sides(self) -> tuple[Bools, Bools]:
+        """The training and the validation rows."""
 
 
 def _key_kinds(records: Records, job: Job, kinds: dict[str, Kind]) -> dict[str, Kind]:
@@ -43,7 +53,9 @@ class LabelledColumns:
             raise MalformedError("the columns lack the job's label or time")
         self._job = job
         self.kinds = kinds
-        self.columns = dict(records.read(kinds | _key_kinds(records, job, kinds), job.labelling))
+        self.read_as = kinds | _key_kinds(records, job, kinds)
+        self._sides = records.sides if isinstance(records, AlreadySplit) else None
+        self.columns = dict(records.read(self.read_as, job.labelling))
         self.graph = records.graph(str(job.id)) if job.needs_graph else None
         self._entities: Hashes | None = self.columns[job.entity] if job.entity else None
         self._kinds = {name: kind for name, kind in kinds.items() if name != job.entity}
@@ -95,6 +107,10 @@ class LabelledColumns:
         return int(np.partition(days, -MIN_ROWS)[-MIN_ROWS]) if len(days) >= MIN_ROWS else None
 
     def split(self, split: SplitRows, salt: int) -> None:
+        if self._sides:
+            validates = bool(split.share or split.validate_during)
+            self.training, self.validation = self._sides[0], self._sides[1] & validates
+            return
         training, validation = self.labels >= 0, np.zeros(len(self.labels), bool)
         if self._job.time:
             when, unit = self._whole_times()

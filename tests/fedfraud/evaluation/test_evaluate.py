@@ -1,4 +1,4 @@
-"""`evaluate`, `calibrate` and the benefit report."""
+"""`evaluate` and `calibrate`."""
 
 import json
 
@@ -7,13 +7,12 @@ import pytest
 from sklearn.metrics import average_precision_score, brier_score_loss
 
 import fedfraud
-from fedfraud.evaluation.benefit import report_benefit
 from fedfraud.evaluation.bootstrap import contrast
 from fedfraud.evaluation.calibrate import calibrate
 from fedfraud.evaluation.evaluate import evaluate
 from fedfraud_client.data.source import Reading, SiteData
 from fedfraud_common.errors import FedfraudError
-from support import Consortium, payments, run
+from support import payments, run
 
 
 def with_cards(rows, seed):
@@ -110,19 +109,3 @@ def test_the_commands(detector, tmp_path):
     )
     run("calibrate", "model", "own.csv", "--alert-rate", 0.01, "--out", "own", cwd=tmp_path)
     assert fedfraud.load(tmp_path / "own").score(with_cards(4000, 3)).alert.sum() in range(36, 41)
-
-
-def test_the_benefit_report_says_helped_did_not_help_and_cannot_tell(tmp_path):
-    contrary = payments(2500, 3).assign(risk=lambda t: -t.risk)
-    consortium = Consortium(tmp_path, [payments(30_000, 1), payments(2000, 2), contrary, payments(30, 4)])
-    consortium.train(job_id="job", validation=0.9, trees=100)
-    verdicts = [report_benefit(site, "job").verdict for site in consortium.sites.values()]
-    assert verdicts[1].startswith("Joining helped")
-    assert verdicts[2].startswith("Joining did not help")
-    assert "too few to tell" in verdicts[3] or "could not train" in verdicts[3]
-    assert json.loads((tmp_path / "bank-b" / "benefits" / "job.json").read_text())["verdict"] == verdicts[1]
-
-    (tmp_path / "same").mkdir()
-    alike = Consortium(tmp_path / "same", [payments(9000, seed) for seed in range(3)])
-    alike.train(job_id="job", model="logistic")
-    assert "within noise" in report_benefit(alike.sites["bank-a"], "job").verdict

@@ -102,6 +102,8 @@ def test_rows_of_the_training_period_are_pointed_out_and_can_be_left_out(folder)
     assert "--since 2026-03-02" in evaluate(model, source(table)).warnings[0]
     found = evaluate(model, source(table), since=date(2026, 3, 2))
     assert not found.warnings and found.metrics.rows == (table.time >= "2026-03-02").sum()
+    found = evaluate(model, source(table), since=date(2026, 3, 2), until=date(2026, 3, 9))
+    assert found.rows == table.time.between("2026-03-02", "2026-03-10", inclusive="left").sum()
     with pytest.raises(FedfraudError, match="no row from 2027-01-01"):
         evaluate(model, source(table), since=date(2027, 1, 1))
 

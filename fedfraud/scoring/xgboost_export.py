@@ -59,9 +59,10 @@ def to_xgboost(model: Model) -> bytes:
         nodes = _laid_out(linked(trees, root), features, shares)
         _weigh(nodes, line.slope, 0 if number else line.slope * trees.base + line.intercept)
         forest.append(_tree(number, nodes, len(features)))
-    inputs = {
-        name: {"column": feature.column, "view": feature.view, "buckets": feature.buckets}
-        for name, feature in zip(names, features, strict=True)
+    about = {
+        "threshold": model.threshold,
+        "zone": model.contract.zone,
+        "inputs": {name: _input(feature, model) for name, feature in zip(names, features, strict=True)},
     }
     booster = {
         "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(len(forest))},
@@ -70,7 +71,7 @@ def to_xgboost(model: Model) -> bytes:
         "trees": forest,
     }
     learner = {
-        "attributes": {"fedfraud": json.dumps({"threshold": model.threshold, "inputs": inputs})},
+        "attributes": {"fedfraud": json.dumps(about)},
         "feature_names": names,
         "feature_types": ["c" if feature.view == "category" else "float" for feature in features],
         "gradient_booster": {"name": "gbtree", "model": booster},
@@ -84,6 +85,11 @@ def to_xgboost(model: Model) -> bytes:
         "objective": {"name": "binary:logistic", "reg_loss_param": {"scale_pos_weight": "1"}},
     }
     return json.dumps({"learner": learner, "version": _FORMAT_OF}, ensure_ascii=False).encode()
+
+
+def _input(feature: Feature, model: Model) -> Json:
+    gaps = sorted(model.contract.gaps_of(feature.column))
+    return {"column": feature.column, "view": feature.view, "buckets": feature.buckets, "gaps": gaps}
 
 
 def _bin_shares(feature: Feature, profile: Shares) -> Doubles:

@@ -45,7 +45,8 @@ def test_xgboost_predicts_our_scores_with_gaps_categories_and_values_on_the_edge
 ):
     table, model = awkward(3000, 1), detector.model
     table.loc[:50, "shop"] = "never seen"
-    table.loc[60:90, "risk"] = np.nan
+    table.loc[60:80, "risk"], table.loc[81:90, "risk"] = np.nan, np.inf
+    table.loc[200:260, "channel"], table.loc[300:360, "channel"] = "N/A", "PHONE   order"
     edges = next(feature.edges for feature in model.encoder.features if feature.name == "risk")
     table.loc[100 : 99 + len(edges), "risk"] = edges
     names, ours = documented_run(model, table, tmp_path, monkeypatch), detector.score(table)

@@ -11,16 +11,22 @@ from support import eventually
 
 
 class RedisServer:
-    def __init__(self, folder):
+    def __init__(self, folder, command=None):
         if not shutil.which("redis-server"):
             pytest.skip("redis-server is not installed")
-        self.folder, self.port = folder, free_port()
+        self.command = command or ["redis-server", "--appendonly", "yes", "--save", "", "--dir", str(folder)]
+        self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}"
 
     def start(self, *, durable=True):
-        options = ["--bind", "127.0.0.1", "--port", self.port, "--dir", self.folder, "--save", ""]
-        options += ["--appendonly", "yes" if durable else "no"]
-        self._process = subprocess.Popen(["redis-server", *map(str, options)], stdout=subprocess.DEVNULL)
+        options = [
+            "--bind",
+            "127.0.0.1",
+            "--port",
+            str(self.port),
+            *([] if durable else ["--appendonly", "no"]),
+        ]
+        self._process = subprocess.Popen([*self.command, *options], stdout=subprocess.DEVNULL)
         eventually(self._answers)
 
     def _answers(self):

@@ -1,13 +1,16 @@
 """Raw payments through real services, on both stores."""
 
+import re
 import shutil
 import signal
 from contextlib import ExitStack
 from datetime import timedelta
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 
 import fedfraud
 from fedfraud.scoring.decision_log import read_decisions
@@ -190,3 +193,35 @@ def test_history_has_no_hole_after_a_spell_with_a_model_that_needs_none(folder):
         results = client.post("/score", json={"records": records[300:]}).json()["results"]
     expected = file_scores(folder, WEEK, "history").score[300:]
     np.testing.assert_allclose([result["score"] for result in results], expected, rtol=1e-6)
+
+
+def test_the_banks_compose_file_serves_raw_payments_from_its_store(folder):
+    """Its own commands and settings, with each mount a folder here and each address loopback."""
+    services = yaml.safe_load((Path(__file__).parents[2] / "deploy/bank/compose.yml").read_text())["services"]
+    (folder / "model.fedfraud").rename(folder / "live.fedfraud")
+    store = RedisServer(folder, [word.replace("/data", str(folder)) for word in services["store"]["command"]])
+    given = {
+        "FEDFRAUD_TOKEN": "a-token-of-sufficient-length",
+        "FEDFRAUD_STATE_KEY": "a-key-of-sufficient-length",
+        "PAST": "/models/past.csv",
+        "SIGNALS": "/models/signals.fedfraud",
+        "STATE": store.url,
+    }
+
+    def local(text):
+        text = re.sub(r"\$\{(\w+):-(.*?)\}", lambda found: given.get(found[1], found[2]), text)
+        return text.replace("/models", str(folder)).replace("0.0.0.0", "127.0.0.1")
+
+    _, model, *options = map(local, services["scoring"]["command"])
+    del options[options.index("--port") : options.index("--port") + 2]
+    settings = {
+        name: local(text) for name, text in services["scoring"]["environment"].items() if "FEDFRAUD" in name
+    }
+    with store, serving(Path(model), *options, **settings) as client:
+        client.headers["Authorization"] = f"Bearer {given['FEDFRAUD_TOKEN']}"
+        (result,) = post(client, as_records(WEEK[:1])[0]).json()["results"]
+    past, signals = folder / "past.csv", folder / "signals.fedfraud"
+    assert result["score"] == pytest.approx(
+        fedfraud.load(model).score(WEEK[:1], past=past, signals=signals).score.iloc[0]
+    )
+    assert not (folder / "live.fedfraud.state").exists()  # The folder of models is read-only there.

@@ -1,7 +1,5 @@
 """Watching a model without labels: its scores, and how often each field is a gap or a value it never saw."""
 
-from collections import deque
-
 import numpy as np
 
 from fedfraud.scoring.serving.records import Parsed, Verdicts
@@ -12,7 +10,7 @@ from fedfraud_common.features.columns import Kind, category_bucket
 SCORE_BOUNDS = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9, 0.99)
 
 _GAP = category_bucket(None)
-_BATCHES_AT_ONCE = 128
+_BATCHES_AT_ONCE = 512
 _RECORDS_AT_ONCE = 4096
 _RECENT_RECORDS = 10_000
 
@@ -31,7 +29,8 @@ class Monitor:
         self.fields = list(loaded.scorer.fields)
         self._given = model.given_kinds
         self._rows = {feature.column: row for row, feature in enumerate(model.encoder.features)}
-        self._waiting: deque[tuple[Parsed, Verdicts]] = deque()
+        self._waiting: list[tuple[Parsed, Verdicts]] = []
+        self._waiting_records = 0
         self.records = 0
         self.scores = score_counts(np.empty(0))
         self.score_sum = 0.0
@@ -42,11 +41,12 @@ class Monitor:
 
     def add(self, parsed: Parsed, verdicts: Verdicts) -> None:
         self._waiting.append((parsed._replace(records=()), verdicts))
-        if len(self._waiting) >= _BATCHES_AT_ONCE or len(verdicts.scores) >= _RECORDS_AT_ONCE:
+        self._waiting_records += len(verdicts.scores)
+        if len(self._waiting) >= _BATCHES_AT_ONCE or self._waiting_records >= _RECORDS_AT_ONCE:
             self.count()
 
     def count(self) -> None:
-        batches = [self._waiting.popleft() for _ in range(len(self._waiting))]
+        batches, self._waiting, self._waiting_records = self._waiting, [], 0
         if not batches:
             return
         scores = np.concatenate([verdicts.scores for _, verdicts in batches])

@@ -35,7 +35,7 @@ class Shadow:
         self._waiting: list[bytes] = []
         self._waiting_bytes = 0
         self._lock, self._stop = threading.Lock(), threading.Event()
-        arguments = [model, declared.model_dump_json(), *([signals] if signals else [])]
+        arguments = [str(model), declared.model_dump_json(), *([str(signals)] if signals else [])]
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", shadow_worker.__name__, *arguments],
             stdin=subprocess.PIPE,

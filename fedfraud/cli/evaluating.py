@@ -62,17 +62,19 @@ def evaluate(
     from fedfraud.evaluation.evaluate import evaluate as evaluate_rows
     from fedfraud_common.model import Model
 
+    if decisions and against:
+        raise FedfraudError("a log holds one model's decision on a payment; for --against, give the records")
     if require_better and not against:
         raise FedfraudError("--require-better needs --against, the model that is in use")
     if out:
         overwriting.check_folder(out, overwriting.EVALUATION_RESULTS)
     source = options.source(data, edges, query, encoding, decimal, date_order, declare)
     source = source.after(options.past_of(past, no_past), signals)
-    asked = (against, top_cards, by or (), since.date() if since else None, until.date() if until else None)
+    asked = (top_cards, by or (), since.date() if since else None, until.date() if until else None)
     result = (
         evaluate_decisions(model, source, decisions, *asked)
         if decisions
-        else evaluate_rows(model, source, *asked)
+        else evaluate_rows(model, source, against, *asked)
     )
     show_evaluation(result)
     options.show_warnings(source.table)

@@ -26,7 +26,6 @@ def evaluate_decisions(
     model: Model | Path,
     source: SiteData,
     log: Path,
-    against: Model | Path | None = None,
     top_cards: int = 100,
     by: Sequence[str] = (),
     since: date | None = None,
@@ -34,10 +33,9 @@ def evaluate_decisions(
 ) -> Evaluation:
     """`evaluate`, with the scores and alerts that `model` gave at the time, joined to `source` by its id.
 
-    `source` needs only ids and labels. With `against`, only payments that both models scored are measured.
+    `source` needs only ids and labels.
     """
     model, name = named(model)
-    rival = None if against is None else named(against)[1]
     job, origin, source = model.job, source.table.origin, source.under(model.contract)
     if not job.id:
         raise FedfraudError("this model's job names no `id`, so its decisions cannot be joined to labels")
@@ -45,17 +43,13 @@ def evaluate_decisions(
     ids, decisions = _ids(source.table, job.id), read_decisions(log)
     own, places = _joined(ids, decisions, name.hash, log)
     truth = Truth.of(model, source, len(ids))
-    rows, rivals = truth.between(since, until, origin) & (places >= 0), None
-    if rival:
-        others, other_places = _joined(ids, decisions, rival.hash, log)
-        rows &= other_places >= 0
-        rivals = others["score"].to_numpy()[other_places[rows]]
+    rows = truth.between(since, until, origin) & (places >= 0)
     if not (rows & (truth.labels >= 0)).any():
         raise FedfraudError(f"no labelled row of {origin} has its {job.id!r} among the decisions in {log}")
 
     scores, alerts = own["score"].to_numpy()[places[rows]], own["alert"].to_numpy()[places[rows]] == 1
     truth = truth.take(rows)
-    detection = measure_detection(scores, alerts, truth, rivals, top_cards)
+    detection = measure_detection(scores, alerts, truth, None, top_cards)
     decided, joined = pc.count_distinct(own["id"]).as_py(), int((truth.labels >= 0).sum())
     logged_rate = float(own["alert"].to_numpy().mean())
     change = alert_rate_change(model, logged_rate, own.num_rows)
@@ -63,7 +57,6 @@ def evaluate_decisions(
         **dict(detection),
         data=f"{log} and {origin}",
         model=name,
-        other_model=rival,
         rows=len(scores),
         alert_rate=float(alerts.mean()),
         top_cards=top_cards,

@@ -30,6 +30,8 @@ _BEYOND_CHANCE_IF_CONSTANT = 6
 _INDEX_BY_CHANCE = 40
 """The rows times the index is chi-squared, and with 15 runs it passes this once in 4,000 times."""
 _TAIL = 0.05
+_LEAST_IF_PRIVATE = 0.06
+"""With `epsilon`, shares are interpolated from a few noisy counts, and may be off by some percent."""
 _LEAST_CHANGE = 0.004
 _GAPS_OF_A_COLD_START = 0.05
 """Each card's first payment in the training data has no history, and later exports have few such rows."""
@@ -55,7 +57,7 @@ def measure_drift(model: Model, scored: Scored) -> Drift:
     bins, cells = model.encoder.bins(scored.values), score_cells(scored.margins, FINE_CELLS)
 
     def measure(place: int) -> tuple[float, Change | None]:
-        shares = profile.features[place]
+        shares = _as_known(model, profile.features[place])
         changes = _feature_changes(features[place], shares, scored.values[place], bins[place])
         return shares.stability_index(bins[place]), next(changes, None)
 
@@ -71,10 +73,18 @@ def measure_drift(model: Model, scored: Scored) -> Drift:
     )
 
 
+def _as_known(model: Model, shares: Shares) -> Shares:
+    if not model.job.settings.get("epsilon"):
+        return shares
+    return shares.model_copy(update={"least": max(shares.least, _LEAST_IF_PRIVATE)})
+
+
 def alert_rate_change(model: Model, rate: float, rows: int) -> Change | None:
     """The change, if a `rate` of alerts among `rows` is far from the one that the threshold was set for."""
     then = model.profile.alert_rate
-    if then is None or not _differs(rate, rows, then, model.profile.scores.least, _ALERT_ODDS):
+    if then is None or not _differs(
+        rate, rows, then, _as_known(model, model.profile.scores).least, _ALERT_ODDS
+    ):
         return None
     text = f"The alert rate is {percent(rate)}, and was {percent(then)} when the threshold was set"
     return Change(column=None, kind="alert rate", text=text)
@@ -106,7 +116,7 @@ def _feature_changes(feature: Feature, shares: Shares, values: Floats, bins: Arr
             yield Change(column=name, kind="gaps", text=f"{name} is blank in {found}")
     if feature.view == "weekday":  # A day's export has one weekday, and that is no drift.
         return
-    elsewhere = min(then[now == 0].sum(), 1)
+    elsewhere = float(np.clip(then[now == 0].sum() - shares.least / 2, 0, 1))
     if (values == values[0]).all() and surprise(0, rows, elsewhere) > _BEYOND_CHANCE_IF_CONSTANT:
         text = f"{name} has gone constant, where at least {percent(elsewhere)} of training rows differed"
         yield Change(column=name, kind="constant", text=text)

@@ -84,3 +84,10 @@ def test_the_alert_rate_is_watched(model):
     quiet = watched(model, table[table.risk < 0.5])
     assert quiet.changes[0].kind == "alert rate" and quiet.alert_rate < model.profile.alert_rate / 2
     assert watched(model, table).alert_rate == pytest.approx(model.profile.alert_rate, abs=0.02)
+
+
+def test_a_private_models_rough_shares_raise_no_alarm_and_still_show_a_dead_column():
+    private = fedfraud.simulate(payments(20_000), "fraud", sites=3, model="logistic", epsilon=2, rounds=5)
+    table = payments(20_000, 1)
+    assert not changes(private.model.model, table)
+    assert changes(private.model.model, table.assign(risk=0))["risk"] == "constant"

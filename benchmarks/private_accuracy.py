@@ -74,7 +74,7 @@ def cards():
             .assign(bank=bank or 0)
         )
 
-    job = {"model": "boost", "entity": "card_number", "ignore": "bank"}
+    job = {"model": "boost", "entity": "card_number", "ignore": ["bank", "merchant_id"]}
     parts = [([payments(seed, bank) for bank in range(5)], payments(100 + seed)) for seed in SEEDS]
     for epsilon in (1, 8, None):
         results = [

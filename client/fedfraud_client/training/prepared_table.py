@@ -125,7 +125,8 @@ class LabelledColumns:
                 training &= ~(when >= split.train_before // unit)
         if split.share:
             names = sorted(self._kinds.keys() - {self._job.label}, key=column_key) or [self._job.label]
-            groups = holdout.group_keys([self.columns[name] for name in names], self._entities)
+            seen = [self.columns[name] for name in names]
+            groups = holdout.group_keys(seen, self._entities, strictly=bool(self._job.epsilon))
             validation = training & holdout.held_out(groups, split.share, salt)
         self.training, self.validation = training & ~validation, validation
 

@@ -14,19 +14,20 @@ _MOST_COPIES = 20
 _COMMON_SHARE = 0.001
 
 
-def group_keys(columns: Sequence[Array], cards: Hashes | None = None) -> Hashes:
+def group_keys(columns: Sequence[Array], cards: Hashes | None = None, *, strictly: bool = False) -> Hashes:
     """A key for each row, which is the same for rows that must stay on one side.
 
     `columns` are what the model sees, without the label, in an order that all sites share. A key depends
     on the row's card, or without one on its content, and so not on which site holds it. The exception is
     a row that repeats because the table has few distinct rows: those are different payments that look
     alike, and holding all of them out would hide a whole kind of payment from training.
+    `strictly` makes no exception: with it one row could move all others, which differential privacy forbids.
     """
     if cards is not None and cards.all():
         return cards
     keys = row_hashes.content_keys(columns, len(columns[0]), 0)
     ordered = np.sort(keys)
-    if (ordered[1:] == ordered[:-1]).any():
+    if not strictly and (ordered[1:] == ordered[:-1]).any():
         keys = np.where(_look_alikes(columns, keys), row_hashes.distinct_keys(keys), keys)
     return keys if cards is None else np.where(cards, cards, keys)
 

@@ -22,7 +22,9 @@ from fedfraud_server.private.lesson import Lesson, turn
 _LINEAR_STEPS, _LINEAR_RATE = 30, 2.0
 _EVEN_SIGNAL = 120
 """With a `signal` of this, the linear start and the trees get half of the budget each."""
-_LINEAR_SHARES = (0.15, 0.9)
+_LINEAR_SHARES = (0.25, 0.95)
+_STEADY_SIGNAL = 60
+"""If the trees' own `signal` is this, their steps are half their full length."""
 _JOINT_STEP = 1.5
 """The learning rates of the trees that share a round trip add up to at most this."""
 _MOST_SIDE_BY_SIDE = 16
@@ -36,7 +38,8 @@ _CHANCE_AMONG_EMPTY_BINS = 0.2
 
 
 def train(job: BoostJob, lesson: Lesson, share: float) -> Trees:
-    linear_share = share * np.clip(1 / (1 + (lesson.signal(share) / _EVEN_SIGNAL) ** 3), *_LINEAR_SHARES)
+    linear_share = share * float(np.clip(1 - lesson.trust(share, _EVEN_SIGNAL, 4), *_LINEAR_SHARES))
+    rate = job.learning_rate * lesson.trust(share - linear_share, _STEADY_SIGNAL, 2)
     start = as_trees(lesson.schema, fit_linear(lesson, _LINEAR_STEPS, _LINEAR_RATE, linear_share))
     lesson.releases.federation.tell(AddTrees(trees=start))
     grown, splits = [start], _random_splits(lesson, np.random.default_rng(job.seed))
@@ -55,7 +58,7 @@ def train(job: BoostJob, lesson: Lesson, share: float) -> Trees:
         gradients, hessians = release.total.reshape(-1, 2).T
         steps = -gradients / (hessians.clip(0) / HESSIAN_SCALE + _PENALTY * release.deviation)
         values = np.zeros_like(trees.value)
-        values[trees.feature == LEAF] = job.learning_rate * steps.clip(-_LONGEST_STEP, _LONGEST_STEP)
+        values[trees.feature == LEAF] = rate * steps.clip(-_LONGEST_STEP, _LONGEST_STEP)
         grown.append(trees.model_copy(update={"value": values}))
         lesson.releases.federation.tell(AddTrees(trees=grown[-1]))
         lesson.progress.round(first + count, job.trees, "")

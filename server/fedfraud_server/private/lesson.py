@@ -42,6 +42,10 @@ class Lesson:
         """The rarer class's rows, in deviations of the noise on a count with this share of the budget."""
         return self.rarer / self.releases.deviation(share)
 
+    def trust(self, share: float, even_signal: float, power: float) -> float:
+        """From 0 to 1 as the `signal` of this share grows; a half at `even_signal`."""
+        return 1 / (1 + math.pow(even_signal / self.signal(share), power))
+
 
 def turn(number: int) -> float:
     """Shifts that spread evenly, so that each question samples other rows."""

@@ -9,12 +9,15 @@ from sklearn.metrics import roc_auc_score
 import fedfraud
 from fedfraud.scoring.model_card import model_card
 from fedfraud.simulation import simulate as simulation
+from fedfraud_client.gate import Gate
 from fedfraud_common.errors import Code, FedfraudError
 from fedfraud_common.features.schema import Feature, Schema
 from fedfraud_common.job import make_job
 from fedfraud_common.predictors.logistic import Logistic, coefficient_count
 from fedfraud_common.protocol import flower
+from fedfraud_common.protocol.messages import Findings, Inspect
 from fedfraud_server.private.boost import as_trees
+from payment_support import RAW_JOB, by_card, raw_payments
 from support import Consortium, RecordingGrid, payments, thirds
 
 
@@ -57,6 +60,20 @@ def test_a_job_by_card_learns_and_a_simulation_keeps_each_card_at_one_site(monke
         30_000, rel=0.1
     )
     assert "each card" in model_card(result.model.model)["Differential privacy"]
+
+
+def test_history_is_learnt_by_card_inside_a_window_and_the_dry_run_keeps_the_last_day(tmp_path):
+    table = raw_payments(60_000).drop(columns="shop_id")
+    job = {key: value for key, value in RAW_JOB.items() if key not in ("signals", "label_delay")}
+    job |= {"model": "logistic", "epsilon": 20, "train_from": "2026-01-11", "train_until": "2026-02-09"}
+    consortium = Consortium(tmp_path, by_card(table))
+    outcome = consortium.train(**job)
+    assert outcome.summary.training_rows == pytest.approx(30_000, rel=0.1)
+    assert outcome.model.period == ("2026-01-11", "2026-02-09")
+    assert "amount_over_mean_last_month" in outcome.model.encoder.kinds
+    inspection = Inspect(job=make_job(job), roster=consortium.roster).pack()
+    findings = Findings.unpack(Gate(consortium.sites["bank-a"]).answer([inspection]).body)
+    assert findings.last_day is None and not findings.problems
 
 
 @pytest.mark.parametrize(

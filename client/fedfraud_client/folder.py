@@ -23,6 +23,7 @@ from fedfraud_client.settings import FORMAT_VERSION, SiteSettings
 from fedfraud_client.site import Preparation, Records
 from fedfraud_common import files
 from fedfraud_common.errors import Code, FedfraudError, SiteError
+from fedfraud_common.features.columns import Labelling
 from fedfraud_common.features.signals import SIGNALS_FILE, SignalTable
 from fedfraud_common.job import Job
 from fedfraud_common.protocol.messages import Close, Missed, Open
@@ -88,6 +89,10 @@ class SiteFolder:
             "columns": [verdict.name for verdict in verdicts if not verdict.withheld_as],
             "keys": [verdict.name for verdict in verdicts if verdict.is_key],
         }
+        if settings.label and settings.positive and not (settings.negative or settings.classes):
+            listed["negative"] = list(
+                records.table.labelling(settings.label, Labelling(settings.positive)).negative
+            )
         settings = SiteSettings.from_settings(settings.model_dump() | contract.model_dump() | listed, data)
         _make_identity(path, settings.name)
         files.write(path / SETTINGS, settings.text(), private=True)

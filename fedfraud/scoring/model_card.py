@@ -40,6 +40,7 @@ def model_card(model: Model) -> dict[str, str]:
         "Training": _training(model),
         "Members": ", ".join(model.members),
         "Columns": ", ".join(model.given_kinds),
+        **({"Read with": said} if (said := model.contract.describe()) else {}),
         **_derived(model),
         "Roles": ", ".join(f"{role}: {name}" for role in _ROLES if (name := getattr(job, role))),
         "Scores": _scores(model),

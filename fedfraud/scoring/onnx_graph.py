@@ -44,7 +44,20 @@ def plain_text(graph: Graph, text: str) -> str:
     """From lower-case text to `columns.plain_text`, as far as ONNX's string operators go."""
     for old, new in _BEYOND_LOWER_CASE.items():
         text = _rejoined(graph, text, new, delimiter=old)
-    return _rejoined(graph, text, " ")
+    text = _piece(graph, _rejoined(graph, text, " "), r"-?\d+\.0+", ".", 0)
+    for zeros in (8, 4, 2, 1):
+        text = _piece(graph, text, rf"0{{{zeros}}}\d+", "0" * zeros, 1)
+    return text
+
+
+def _piece(graph: Graph, text: str, pattern: str, delimiter: str, place: int) -> str:
+    """Where the text matches, what is before or after its first delimiter."""
+    matches, pieces = graph("RegexFullMatch", text, pattern=pattern), graph.name()
+    chosen = graph("Where", matches, text, np.array(f"x{delimiter}x", object))
+    graph.nodes.append(
+        helper.make_node("StringSplit", [chosen], [pieces, graph.name()], delimiter=delimiter, maxsplit=1)
+    )
+    return graph("Where", matches, graph("Gather", pieces, place, axis=1), text)
 
 
 def _rejoined(graph: Graph, text: str, glue: str, **splitting: str) -> str:

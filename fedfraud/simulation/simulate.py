@@ -113,6 +113,9 @@ def simulate(
         raise FedfraudError(
             "each site has its own table, so `sites` and `partition` have nothing to deal out"
         )
+    if (labelling := source.table.labelling(the_job.label, the_job.labelling)) != the_job.labelling:
+        the_job = the_job.model_copy(update={"negative": labelling.negative})
+        progress.note(f"Reading the label {labelling.negative[0]!r} as legitimate")
     everything = read_rows(source, the_job, progress)
     trial = None
     if test is not None:

@@ -15,10 +15,13 @@ QUANTITY = re.compile(
     r"amount|amt|balance|price|total|cents|salary|income|seconds|bytes|duration|betrag|montant|importe"
     r"|(?:^|_)(?:value|valor|sum|fee|cost|limit|dur)(?:_|$)"
 )
-TIME = re.compile(r"time|date|datum|epoch|fecha|(?:^|_)(?:ts|dt|day|when|start|created)(?:_|$)|_(?:at|on)$")
+TIME = re.compile(r"time|date|datum|epoch|fecha|(?:^|_)(?:t|ts|dt|day|when|start|created)(?:_|$)|_(?:at|on)$")
+KEY = re.compile(
+    r"(?:^|_)(?:id|uuid|guid|key|ref|reference|card|cc|account|acct)$|._(?:number|num|nbr|no|nr)$"
+)
 CODE = re.compile(
     r"(?:^|_)(?:mcc|mnc|sic|naics|bin|iin|code|cd|id|type|category|cat|currency|country|region|branch|channel"
-    r"|mode|version|ver|build|release)$"
+    r"|(?:entry|payment|pos|auth|txn|transaction)_mode|version|ver|build|release)$"
 )
 
 

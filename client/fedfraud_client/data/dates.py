@@ -9,13 +9,13 @@ from fedfraud_common.arrays import Array, Bools, Doubles, Ints
 from fedfraud_common.features.contract import DateOrder
 from fedfraud_common.features.schema import DAY, HOUR
 
-_MONTHS = pa.array("jan feb mar apr may jun jul aug sep oct nov dec".split(" "))  # noqa: SIM905
-_PIECE = rf"\d{{1,4}}|(?:{'|'.join(_MONTHS.to_pylist())})[a-z]*"
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_PIECE = rf"\d{{1,4}}|(?:{'|'.join(_MONTHS)})[a-z]*"
 PATTERN = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     rf"(?P<first>{_PIECE})(?:st|nd|rd|th)?(?:[-/. ]|\. )(?P<second>{_PIECE})(?:st|nd|rd|th)?(?:[-/. ]|[.,] )"
     r"(?P<third>\d{4}|\d{1,2})"
-    r"(?:(?:t|,? +)(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<seconds>\d\d(?:[.,]\d+)?))?"
+    r"(?:(?:t|,? +)(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<seconds>\d\d)(?:[.,](?P<fraction>\d{1,6})\d*)?)?"
     r" ?(?P<half>am|pm)? ?(?P<offset>z|utc|gmt|[-+]\d\d(?::?\d\d)?)?)?$"
 )
 _LAST_YEAR_OF_THIS_CENTURY = 68  # As POSIX reads two-digit years.
@@ -41,7 +41,7 @@ class Dates:
         self.stray = _bools(self._found.is_null()) & ~self.gap
         self._first, self._month_first = self._number_or_month("first")
         self._second, month_second = self._number_or_month("second")
-        self._third = self._number("third").astype(np.int64)
+        self._third = self._number("third")
         self._year_first = (self._length("first") > 2) & ~self._month_first
         self.unordered = ~(self.gap | self.stray | self._year_first | self._month_first | month_second)
 
@@ -52,15 +52,18 @@ class Dates:
         lengths: Ints = pc.binary_length(self._text(name)).to_numpy()
         return lengths
 
-    def _number(self, name: str) -> Doubles:
-        text = pc.replace_substring(self._text(name), ",", ".")
-        digits = pc.if_else(pc.or_(pc.equal(text, ""), pc.ascii_is_alpha(text)), "0", text)
-        numbers: Doubles = digits.cast(pa.float64()).to_numpy()
+    def _number(self, name: str) -> Ints:
+        text = self._text(name)
+        numbers: Ints = pc.if_else(pc.ascii_is_decimal(text), text, "0").cast(pa.int64()).to_numpy()
         return numbers
 
     def _number_or_month(self, name: str) -> tuple[Ints, Bools]:
-        month = pc.index_in(pc.utf8_slice_codeunits(self._text(name), 0, 3), _MONTHS).fill_null(-1).to_numpy()
-        return self._number(name).astype(np.int64) + month + 1, month >= 0
+        coded = self._text(name).dictionary_encode()
+        pieces, places = coded.dictionary.to_pylist(), coded.indices.to_numpy()
+        months = np.array(
+            [_MONTHS.index(piece[:3]) + 1 if piece.isalpha() else 0 for piece in pieces], np.int64
+        )
+        return self._number(name) + months[places], months[places] > 0
 
     def clock(self, order: DateOrder) -> Doubles:
         """The clock as written, or NaN for a cell that is no date in this order."""
@@ -74,7 +77,8 @@ class Dates:
         hour, minute, second = map(self._number, ("hour", "minute", "seconds"))
         morning, afternoon = (_bools(pc.equal(self._text("half"), half)) for half in ("am", "pm"))
         hour = np.where(morning | afternoon, hour % 12 + 12 * afternoon, hour)
-        return on_calendar(year, np.where(digits == 3, 0, month), day, hour, minute, second)
+        fraction = self._number("fraction") / 10 ** self._length("fraction")
+        return on_calendar(year, np.where(digits == 3, 0, month), day, hour, minute, second + fraction)
 
     def offsets(self) -> Doubles:
         """Seconds ahead of UTC, or NaN for a cell that does not say."""

@@ -52,9 +52,10 @@ def settle(
 
 def _guess(table: Table, names: Sequence[str], time: str | None) -> Contract:
     not_gaps = {name: words for name in names if (words := _values_like_gaps(table, name))}
-    table = table.under(Contract(not_gaps=not_gaps))
+    table = table.under(Contract.from_settings({"not_gaps": not_gaps}, table.origin))
     found = {name: _kind(table, name, _is(name, time)) for name in names}
-    guessed = Contract(kinds={name: _DECLARED[kind] for name, kind in found.items() if kind in _DECLARED})
+    declared = {name: _DECLARED[kind] for name, kind in found.items() if kind in _DECLARED}
+    guessed = Contract.from_settings({"kinds": declared}, table.origin)
     if doubtful := [
         name for name in names if table.guess(name).in_doubt and not table.contract.kind_of(name)
     ]:

@@ -14,6 +14,7 @@ from fedfraud_client.data import column_names, dates, numbers, times
 from fedfraud_client.data.batches import is_text, share_matching, trimmed
 from fedfraud_common.arrays import Doubles
 from fedfraud_common.features.columns import Kind
+from fedfraud_common.features.schema import DAY
 
 _MANY_VALUES = 30
 _UNREAD_TIME = (
@@ -49,7 +50,8 @@ def guess_kind(name: str, sample: pa.Array) -> Guess:
         return Guess(Kind.CATEGORY)
     words = column_names.words(name)
     is_code = bool(column_names.CODE.search(words) and not column_names.MEASURE.search(words))
-    if not is_text(sample) and not is_code and not column_names.TIME.search(words):
+    is_plain = pa.types.is_floating(sample.type) and pc.min(sample).as_py() < times.FIRST_EVIDENT
+    if is_plain and not is_code and not column_names.TIME.search(words):
         return Guess(Kind.NUMBER)
     values = pc.unique(trimmed(sample)).drop_null()
     if len(values) < 2 and values.to_pylist() in ([], ["f"], ["t"]):
@@ -85,8 +87,16 @@ def _guess_of_numbers(words: str, is_code: bool, values: pa.Array) -> Guess:
     if column_names.TIME.search(words):
         guess = guess_of_counts(values)
         return Guess(Kind.NUMBER) if guess.in_doubt and measures else guess
+    if not measures and not column_names.KEY.search(words) and _span_recent_years(numbers_among(values)):
+        return Guess(Kind.TIME)
     padded = share_matching(values, r"^0\d{2,5}$") > 0 and share_matching(values, r"^\d{1,6}$") > 0.5
     return Guess(Kind.CATEGORY if padded and not measures else Kind.NUMBER)
+
+
+def _span_recent_years(counts: Doubles) -> bool:
+    """Unix times, whatever their name: ids lie closer together, and phone numbers further apart."""
+    scale = times.PER_SECOND.get(times.evident_unit(counts) or "days")
+    return bool(scale and counts.max() / scale < 2**31 and DAY < np.ptp(counts) / scale < 5 * 365 * DAY)
 
 
 def guess_of_counts(sample: pa.Array) -> Guess:

@@ -33,22 +33,23 @@ _THINGS = (
 _PEOPLE = "beneficiary|payee|payer|sender|recipient|receiver|remitter|debtor|creditor|counterparty"
 _WHICH = r"(?:_(?:a|b|m|from|to|src|dst|orig|dest|hash|hashed|masked|raw|line|full))*$"
 _PERSONAL_NAMES = {
-    "a name": r"^(?:first|last|middle|given|family|customer|client)$"
+    "a name": r"^(?:first|last|middle|given|family|customer|client|nom|prenom|apellidos?|cognome)$"
     rf"|(?:^|_)(?:{_PEOPLE}|(?:card)?holder|owner)$"
     rf"|^(?!(?:.*_)?(?:{_THINGS})_?name$).*name{_WHICH}|^name_(?:orig|dest|first|last|on_card)$",
-    "an address": r"(?:^|_)(?:street|addr(?:ess)?|zip|postal|plz|(?:zip|post|postal)_?code"
+    "an address": r"(?:^|_)(?:street|addr(?:ess)?|adresse|stra(?:ss|ß)e|direccion"
+    r"|zip|postal|plz|(?:zip|post|postal)_?code"
     rf"|house{_NUMBER}){_WHICH}|^(?!merch|shop|store|terminal|atm|branch|city|cell|tower)(?:.*_)?"
     r"(?:lat|latitude|lon|long|lng|longitude|gps|geohash|coordinates)$",
-    "a birth date": r"(?:^|_)(?:dob|birth_?date|birthday|date_?of_?birth|birth_dt|born)$",
+    "a birth date": r"(?:^|_)(?:dob|birth_?date|birthday|date_?of_?birth|birth_dt|born"
+    r"|geburtsdatum|\w*naissance|\w*nacimiento)$",
     "a card's secret": r"(?:^|_)(?:cvv|cvc|csc|pin|security_code|password|last_?(?:four|digits)|track_data)$"
     r"|(?:^|_)(?:card|cc|pan)_(?:last|exp|expiry|expiration)(?:_date)?$",
     _CARD: rf"(?:^|_)(?:pan|iban|bban|(?:cc|card|account|acct){_NUMBER}){_WHICH}",
-    _PHONE: rf"(?:^|_)(?:phone|telephone|tel|mobile|msisdn|imei|imsi|iccid|caller|callee"
+    _PHONE: rf"(?:^|_)(?:phone|telephone|telefono?|tel|mobile|msisdn|imei|imsi|iccid|caller|callee"
     rf"|(?:calling|called|a|b|other)_(?:party|number))(?:{_NUMBER})?{_WHICH}",
     "a personal identifier": r"(?:^|_)(?:e_?mail|ssn|passport|ip|national_id|tax_id|driv\w+_licen[cs]e)"
     rf"(?:{_NUMBER})?{_WHICH}",
 }
-_ID_NAME = r"(?:^|_)(?:id|uuid|guid|key|ref|reference|card|cc|account|acct)$|._(?:number|num|nbr|no|nr)$"
 _ROW_NUMBER_NAME = (
     rf"^(?:{UNNAMED.replace(' ', '_')}|unnamed|index|idx|index_level|row|row_?id|row{_NUMBER}|id)$"
 )
@@ -98,7 +99,7 @@ def _reason(table: Table, name: str) -> str | None:
         return "neither numbers nor text"
     # Spelling numbers out is slow, and only its name can count against a column of nothing but fractions.
     fractions = pa.types.is_floating(sample.type) and pc.all(pc.less(pc.floor(sample), sample)).as_py()
-    text = None if fractions and not re.search(_ID_NAME, words) else trimmed(sample).drop_null()
+    text = None if fractions and not column_names.KEY.search(words) else trimmed(sample).drop_null()
     if text and share_matching(text, "^(?:[01yntf]|true|false|yes|no)$") == 1:
         return None
     distinct = pc.count_distinct(sample).as_py()
@@ -118,7 +119,10 @@ def _reason(table: Table, name: str) -> str | None:
     if _are_card_numbers(text):
         return _CARD
     are_long = share_matching(text, r"(?:\d\D?){9}") > 0.5
-    if re.search(_ID_NAME, words) and not measures and (distinct > _FEW_VALUES or are_long):
+    if column_names.KEY.search(words) and not measures and (distinct > _FEW_VALUES or are_long):
+        return _IDENTIFIER
+    is_plain = not (is_quantity or measures or column_names.TIME.search(words))
+    if is_plain and share_matching(text, r"^\d{10,}$") > 0.9:  # Such as phone numbers, which do repeat.
         return _IDENTIFIER
     if in_doubt or len(text) < _ENOUGH_TO_JUDGE or distinct < 0.95 * len(text):
         return None

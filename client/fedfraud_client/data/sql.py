@@ -18,7 +18,9 @@ from fedfraud_common.features.columns import Kind
 
 Typing = Literal["stored", "text", "key", "whole", "number", "clock", "instant"]
 
-_CODE_LIKE = r"^(?:0\d+|\+\d+|\d{12,})$|:"  # These would not come out of a number as they went in.
+_CODE_LIKE = (
+    r"^(?:0\d+|\+\d+|\d{12,}|\d[.,]\d+e\+1[1-9])$|:"  # These would not come out of a number as they went in.
+)
 _WHOLE = r"^-?\d+$"
 
 

@@ -97,6 +97,7 @@ class Table:
         """With the legitimate label filled in, where only the fraud label was given."""
         if not labelling.positive or labelling.negative or labelling.names:
             return labelling
+        self.require(name)
         pieces = (cells for reader in self._readers for cells in reader.cells(name))
         evident = (categories.with_evident_negative(labelling, cells) for cells in pieces)
         return next(filter(None, evident), labelling)

@@ -138,14 +138,26 @@ def _from_counts(counts: Doubles, unit: TimeUnit | None) -> Written:
     return Written(clock, offset)
 
 
+def _from_iso(cells: pa.Array) -> Written | None:
+    """Arrow's own parser is many times quicker than a pattern. It gives only the instant, not the offset."""
+    cells = pc.if_else(pc.equal(cells, ""), None, cells)
+    for zone in (None, "UTC"):
+        with suppress(pa.ArrowInvalid):
+            cells[:10].cast(pa.timestamp("us", zone))  # A cast is slow to fail on a whole batch.
+            instants = _seconds(cells.cast(pa.timestamp("us", zone)))
+            if zone is None:
+                return Written(instants)
+            minutes = _seconds(pc.utf8_slice_codeunits(cells, 0, 16).cast(pa.timestamp("us")))
+            return Written(minutes + instants % 60, minutes - instants // 60 * 60)
+    return None
+
+
 def parse_times(
     cells: pa.Array, find_order: Callable[[], DateOrder | None], find_unit: Callable[[], TimeUnit | None]
 ) -> Written:
     """`find_order` and `find_unit` are called only if a cell needs them."""
-    if is_text(cells):
-        with suppress(pa.ArrowInvalid):
-            cells[:10].cast(pa.timestamp("us"))  # A cast is slow to fail on a whole batch.
-            cells = cells.cast(pa.timestamp("us"))
+    if is_text(cells) and (written := _from_iso(cells)):
+        return written
     if getattr(cells.type, "tz", None):
         return Written(_seconds(pc.local_timestamp(cells)), _offsets(cells))
     if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):

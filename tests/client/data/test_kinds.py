@@ -122,6 +122,8 @@ def test_times_in_a_spelling_that_we_do_not_read_are_refused(form):
         ("Time", [0.0, 406.0, 172792.0], Kind.NUMBER),
         ("x", ["3/2/26", "3/25/26"], Kind.TIME),
         ("created_at", [1772411177000, 1772414278000], Kind.TIME),
+        ("authorised", [1772411177, 1773414278], Kind.TIME),
+        ("party", [2025550101, 3125550199], Kind.NUMBER),
         ("booking_date", ["20260331", "20260401"], Kind.TIME),
     ],
 )

@@ -60,7 +60,7 @@ def test_lower_case_is_all_that_a_caller_must_do_to_a_category():
         "ΟΔΟΣ\N{NO-BREAK SPACE}1",
         " a\tb ",
         "?",
-        "x",
+        "0742",
     ]
     table = payments(4000).assign(shop=np.resize(shops, 4000), limit=np.resize([-999, 5, 7, 9, np.inf], 4000))
     table.loc[table.shop.isin(shops[:6:2]) & (table.limit > 6), "fraud"] = 1
@@ -68,5 +68,9 @@ def test_lower_case_is_all_that_a_caller_must_do_to_a_category():
         detector = fedfraud.simulate(table, "fraud", sites=1, model=model, gaps="-999", **QUICK[model]).model
         (shop,) = (feature for feature in detector.model.encoder.features if feature.column == "shop")
         assert len(shop.buckets) == len(shops)
-        for rows in (table[:70].replace({"?": "N/A"}), table[:3].assign(shop="")):
+        for rows in (
+            table[:70].replace({"?": "N/A"}),
+            table[:3].assign(shop=""),
+            table[:4].assign(shop=["742.0", "0000742", "0", "07x"]),
+        ):
             assert_agrees(to_onnx(detector.model), detector, rows)

@@ -18,6 +18,7 @@ from fedfraud_common.job import make_job
 from support import command, eventually, payments, run
 
 ROOT = Path(__file__).parents[2]
+FINGERPRINT = re.compile(r"(?:[0-9a-f]{4}-){7}[0-9a-f]{4}")
 ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
 
 
@@ -38,16 +39,19 @@ def test_the_commands_of_the_guides(tmp_path):
 
     (tmp_path / "job.toml").write_text('label = "fraud"\nmodel = "cnn"\nrounds = 4\n')
     (tmp_path / "bad.toml").write_text('label = "channel"\n')
-    do(f"server init hub --address 127.0.0.1:{free_port()} --name localhost")
+    authority = FINGERPRINT.search(do(f"server init hub --address 127.0.0.1:{free_port()} --name localhost"))[
+        0
+    ]
     for seed, name in enumerate("abc"):
         payments(2000, seed).assign(card_number=4111111111111111).to_csv(
             tmp_path / f"{name}.csv", index=False
         )
         assert re.search("card_number +left out", do(f"client init {name} --name {name} --data {name}.csv"))
-        do(f"server approve hub {name}/request.pem --out kit")
-        do(f"client join {name} kit")
+        *_, roster = FINGERPRINT.findall(do(f"server approve hub {name}/request.pem --out kit"))
+        assert authority in do(f"client join {name} kit --fingerprint {authority}")
+    assert "will be pinned" in do(f"client trust b --fingerprint {roster}")
     assert "can take part" in do("client check a --job job.toml")
-    assert "set the job's `positive`" in do("client check a --job bad.toml", ok=False)
+    assert "Set `positive`" in do("client check a --job bad.toml", ok=False)
     assert "is closed" in do("client check a", ok=False)
 
     with ExitStack() as stack:
@@ -74,6 +78,8 @@ def test_the_commands_of_the_guides(tmp_path):
         tmp_path / "out" / "model.fedfraud"
     ).read_bytes()
     assert "TrainLocally  ->  masked sum" in do(f"client audit a --job {job_id}")
+    head = re.search(r"audit log's head is (\w+)", (tmp_path / "a.log").read_text())[1]
+    assert "holds the head" in do(f"client audit a --head {head}")
     assert all(
         "message" in json.loads(line)
         for name in ("hub", "a")

@@ -64,6 +64,17 @@ services:
       harbour: { condition: service_healthy }
       summit: { condition: service_healthy }
 
+  # Run it nightly: `docker compose run --rm refresh`.
+  refresh:
+    <<: *coordinator-image
+    profiles: [refresh]
+    command: [server, signals, /state/coordinator, /jobs/boost.toml]
+    healthcheck: { disable: true }
+    network_mode: none
+    volumes: ["coordinator:/state", "./deploy/jobs:/jobs:ro"]
+    depends_on:
+      coordinator: { condition: service_healthy }
+
 volumes:
   coordinator:
   north:

@@ -23,7 +23,8 @@ for volume in "$@"; do
             data="--data $volume/data/payments.csv"
         fi
         # shellcheck disable=SC2086
-        [ -e "$site/site.toml" ] || fedfraud client init "$site" --name "$(basename "$volume")" $data --allow local-trees
+        [ -e "$site/site.toml" ] || fedfraud client init "$site" --name "$(basename "$volume")" $data \
+            --allow local-trees --allow signals
         # The bank's own container mounts this volume elsewhere, so make the paths relative to the site.
         sed -i "s|\"$volume/|\"../|" "$site/site.toml"
         fedfraud server approve "$coordinator" "$site/request.pem" --out "$volume/kit"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import date
+from datetime import date, timedelta
 
 from fedfraud_client.policy import Policy
 from fedfraud_client.site import Records, Site
@@ -19,10 +19,14 @@ def listed_kinds(policy: Policy, records: Records) -> dict[str, Kind]:
     return {name: records.kind(name) for name in usable if records.find(name)}
 
 
+def _sunday_of(day: date) -> date:
+    return day + timedelta(7 - day.isoweekday())
+
+
 def inspect(
     site: Site, policy: Policy, job: Job, roster: Roster | None
 ) -> tuple[dict[str, Kind] | None, list[SiteError], date | None]:
-    """The listed columns, unless the data cannot be opened; the problems; and where the rows end."""
+    """The listed columns, unless the data cannot be opened; the problems; and the rows' last week."""
     problems: list[SiteError] = []
 
     @contextmanager
@@ -51,7 +55,9 @@ def inspect(
         # No row is read for a job that the policy refuses. Comparing the columns finds a missing role.
         if not problems and kinds.keys() >= set(job.required_columns.values()):
             table = LabelledColumns(records, job, kinds)
-            last_day = None if job.epsilon else table.last_day  # It is exact, so no budget covers it.
+            # It has no noise, so no budget covers it, and it waits for an approval as sums do.
+            if table.last_day and not job.epsilon and (roster is None or policy.approve == "all"):
+                last_day = _sunday_of(as_date(table.last_day))
             if table.is_too_recent and roster is None:  # The coordinator learns this only through a sum.
                 raise SiteError(Code.NO_ROWS, "the job's `label_delay` leaves this site no rows to train on")
-    return columns, problems, None if last_day is None else as_date(last_day)
+    return columns, problems, last_day

@@ -86,7 +86,7 @@ def simulate(
 
 @app.command()
 def generate(
-    kind: Annotated[str, typer.Argument(help="cards or calls.")],
+    kind: Annotated[str, typer.Argument(help="cards, with their history; payments, raw; or calls.")],
     out: Annotated[Path, typer.Option(help="The folder to write.")],
     member: Annotated[int | None, typer.Option(min=0, help="Mostly this member's kinds of fraud.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="Another seed gives other rows.")] = 0,
@@ -94,9 +94,13 @@ def generate(
     """Write the demo's made-up data, to try things out with."""
     from fedfraud.demo import scenarios
 
-    writers = {"cards": scenarios.write_payments, "calls": scenarios.write_calls}
+    writers = {
+        "cards": scenarios.write_payments,
+        "payments": scenarios.write_raw_payments,
+        "calls": scenarios.write_calls,
+    }
     if kind not in writers:
-        raise FedfraudError(f"unknown kind {kind!r}; choose cards or calls")
+        raise FedfraudError(f"unknown kind {kind!r}; choose cards, payments or calls")
     print(f"Wrote {writers[kind](out, seed, member)[0].data}")
 
 

@@ -1,11 +1,13 @@
 """The two stories that the demo tells: the sites' files, the job, and next month's rows to test on."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import timedelta
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
-import pyarrow.parquet
 
 from fedfraud import overwriting
 from fedfraud.features.calls import EDGES_FILE, NODES_FILE, Layout, convert_calls
@@ -22,6 +24,7 @@ _MEMBERS = ("north", "harbour", "summit")
 class Files:
     data: Path
     edges: Path | None = None
+    past: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,10 @@ class Scenario:
     job: Mapping[str, object]
     models: Mapping[str, Mapping[str, object]]
     """Those shown by default, and settings that keep them quick."""
+    derived: Mapping[str, object] = field(default_factory=dict)
+    """The job keys that add history and signals."""
+    new_payments: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
+    """To send to the first site's service, by where they are made."""
 
 
 def write_payments(folder: Path, seed: int, bank: int | None) -> tuple[Files, Array]:
@@ -51,6 +58,24 @@ def write_payments(folder: Path, seed: int, bank: int | None) -> tuple[Files, Ar
     return Files(path), payments["scheme"].to_numpy()
 
 
+def write_raw_payments(folder: Path, seed: int, bank: int | None) -> tuple[Files, Array]:
+    """A bank's three months with no derived column, and each row's scheme."""
+    payments = _raw_payments(seed, bank)
+    return Files(_write(payments, folder)), payments["scheme"].to_numpy()
+
+
+def _raw_payments(seed: int, bank: int | None) -> pa.Table:
+    payments = cards.with_skimming(cards.card_payments(30_000, seed, bank, next_month=True), seed)
+    return payments.set_column(0, "payment_id", pc.add(payments["payment_id"], 100_000 * (bank or 0)))
+
+
+def _write(payments: pa.Table, folder: Path) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    with overwriting.listed(folder, "payments.csv"):
+        pyarrow.csv.write_csv(payments.drop_columns("scheme"), folder / "payments.csv")
+    return folder / "payments.csv"
+
+
 def write_calls(folder: Path, seed: int, operator: int | None) -> tuple[Files, Array]:
     """An operator's raw records, the graph made of them, and each node's scheme."""
     records, subscribers = call_records.call_records(3000, 90_000, seed, operator)
@@ -65,24 +90,52 @@ def write_calls(folder: Path, seed: int, operator: int | None) -> tuple[Files, A
 
 
 def banks(folder: Path) -> Scenario:
-    test, schemes = write_payments(folder / "next-month", 1, None)
+    tables = [_raw_payments(0, bank) for bank in range(len(_MEMBERS))]
+    everyone = pa.concat_tables(tables).sort_by("time")
+    is_later = everyone["time"].to_numpy() >= cards.NEXT_MONTH
+    later = everyone.filter(is_later)
     return Scenario(
-        story="Three banks hold 30,000 card payments each, and each sees mostly two kinds of fraud.",
+        story="Three banks hold 30,000 raw card payments each. Each sees mostly two kinds of fraud, "
+        "and part of the skimming at a compromised shop.",
         sites={
-            f"bank-{name}": write_payments(folder / name, 0, bank)[0] for bank, name in enumerate(_MEMBERS)
+            f"bank-{name}": Files(_write(table, folder / name))
+            for name, table in zip(_MEMBERS, tables, strict=True)
         },
-        test=test,
-        schemes=schemes,
+        test=Files(
+            _write(later, folder / "next-month"), past=_write(everyone.filter(~is_later), folder / "past")
+        ),
+        schemes=later["scheme"].to_numpy(),
         job={
             "label": "is_fraud",
             "id": "payment_id",
             "entity": "card_number",
             "time": "time",
             "amount": "amount",
+            "label_delay": 1,
+            "train_until": cards.NEXT_MONTH.item().date() - timedelta(1),
             "alert_rate": 0.01,
         },
-        models={"boost": {}, "cnn": {"rounds": 25, "legitimate_per_fraud": 5}},
+        models={
+            "boost": {"trees": 120, "learning_rate": 0.15, "side_by_side": 6},
+            "cnn": {"rounds": 25, "legitimate_per_fraud": 5},
+        },
+        derived={"history": True, "signals": ["merchant_id"]},
+        new_payments=_two_payments(tables[0], later),
     )
+
+
+def _two_payments(own: pa.Table, later: pa.Table) -> dict[str, dict[str, object]]:
+    """Alike but for their shop and their card, just as the exports end."""
+    skimmed = later.filter(pc.field("scheme") == cards.SKIMMING).to_pylist()[-1]
+    alike = own.filter((pc.field("scheme") == "") & (pc.field("category") == skimmed["category"]))
+    first, second = alike.drop_columns(["scheme", "is_fraud"]).to_pylist()[-2:]
+    when = pc.max(later["time"]).as_py().isoformat()
+    second |= {"payment_id": "new-1", "time": when}
+    return {
+        "an ordinary shop": second,
+        "the compromised shop": second
+        | {"payment_id": "new-2", "card_number": first["card_number"], "merchant_id": skimmed["merchant_id"]},
+    }
 
 
 def operators(folder: Path) -> Scenario:

@@ -24,7 +24,7 @@ _FRAUDS_A_CARD = 2
 _MERCHANTS_A_CATEGORY = 1000
 _DAYS_COMPROMISED = 20
 _SHARE_AT_COMPROMISED = 0.3
-_SKIMMED_CATEGORY, _SKIMMED_SHARE = "clothing", 0.012
+_SKIMMED_CATEGORY, _SKIMMED_SHARE = "grocery", 0.004
 
 # Category, channel, abroad, typical amount, typical hour, and typical seconds between the payments.
 _PATTERNS = {

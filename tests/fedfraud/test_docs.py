@@ -27,7 +27,7 @@ def test_every_setting_is_documented():
         return set(re.findall(r"`(\w+)`", (ROOT / "docs" / page).read_text()))
 
     settings = {key for job in JOBS.values() for key in job.model_fields}
-    assert settings - named("jobs.md") == {"follows_edges", "module"}  # Neither is for a user to set.
+    assert settings - named("jobs.md") == {"follows_edges", "module", "signals_only"}  # None is for a user.
     assert SiteSettings.model_fields.keys() - named("bank.md") == {"format"}
 
 

@@ -45,15 +45,18 @@ def check_window(federation: Federation, job: Job, last_exported: int, progress:
 
 
 def early_ends(job: Job, last_days: Mapping[str, date]) -> list[str]:
-    """A line for each site whose rows end long before the window does, or without one the others' rows."""
+    """A line for each site whose rows end long before the window does, or without one the others' rows.
+
+    A site tells only the Sunday of the week in which its rows end.
+    """
     if not last_days:
         return []
-    last_exported = as_day(max(last_days.values()))
+    last_exported = as_day(max(last_days.values())) - 6
     needed = _last_needed(job, last_exported)
     start = window_start(job, last_exported - math.ceil(job.label_delay))
     enough = needed - EARLY_END_DAYS if start is None else max(start, needed - EARLY_END_DAYS)
     return [
-        f"{site}: its export ends on about {last}, and the job needs rows until "
+        f"{site}: its export ends by {last}, and the job needs rows until "
         f"{as_date(max(needed, enough))}; it should export again"
         for site, last in last_days.items()
         if as_day(last) < enough

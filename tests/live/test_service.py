@@ -86,11 +86,19 @@ def test_a_bad_record_gets_a_4xx_that_names_the_field_and_is_not_logged(client, 
         (b'{"records": [], "reasons": 99}', 422),
         (b" " * (2**23 + 1), 413),
         (json.dumps({"records": [{}] * 10_001}), 413),
+        (b'{"records": [], "x": NaN}'.ljust(2**16), 400),
+        (b'{"records": [], "x": "\xff"}'.ljust(2**16), 400),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_bad_body_is_refused(client, body, status):
     assert client.post("/score", content=body).status_code == status
+
+
+def test_a_large_body_gets_the_scores_of_a_small_one(client):
+    body = json.dumps({"records": RECORDS[:5], "reasons": 2})
+    small, large = (client.post("/score", content=each).json() for each in (body, body.ljust(2**16)))
+    assert small == large and len(small["results"]) == 5
 
 
 def test_openapi_and_metrics(client):

@@ -1,10 +1,12 @@
 """The service's routes. No record, and no part of one, is ever logged."""
 
 import asyncio
+import json
 import logging
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -35,6 +37,8 @@ log = logging.getLogger("fedfraud.service")
 
 _RECORDS_WITHOUT_A_THREAD = 8
 _SECONDS_BETWEEN_COMPLAINTS = 10
+
+_strict_json = partial(from_json, allow_inf_nan=False, cache_strings="keys")
 
 
 class App:
@@ -146,10 +150,17 @@ def _results(scored: Scored) -> Reply:
     return json_reply({"results": scored.results}, 200, (b"fedfraud-model", scored.version.encode()))
 
 
+def _loads(body: bytearray) -> object:
+    if len(body) <= SMALL_BODY_BYTES:
+        return _strict_json(body)
+    # A parser holds the interpreter lock, and so the event loop, except while it calls back into Python.
+    return json.loads(body.decode(), object_hook=lambda record: record, parse_constant=_strict_json)
+
+
 def _parse(body: bytearray) -> tuple[list[Any], int]:
     try:
-        content: JsonRecord = from_json(body, allow_inf_nan=False, cache_strings="keys")
-    except ValueError as error:
+        content = _loads(body)
+    except (ValueError, RecursionError) as error:
         raise RejectedError(400, f"the body is not JSON: {error}") from error
     if not isinstance(content, dict) or not isinstance(records := content.get("records"), list):
         raise RejectedError(422, "the body needs the field 'records', a list of objects")

@@ -30,6 +30,8 @@ class LiveModel:
         self.decisions = DecisionLog(decision_log) if decision_log else None
         self._ordered = self._versions.ordered()[-1:]
         self.current = self._load(self._ordered)
+        if (sources.past or sources.signals) and not self.current.scorer.model.recipe:
+            log.warning("This model has neither history nor signals; --past and --signals await one that has")
         self.shadow: Shadow | None = None
         self.troubles: dict[str, str] = {}
         """What is failing, and why."""

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from pydantic_core import to_json
+from pydantic_core import PydanticSerializationError, to_json
 
 from fedfraud.scoring.serving import shadow_worker
 from fedfraud.scoring.serving.fields import JsonRecord
@@ -48,9 +48,11 @@ class Shadow:
 
     def offer(self, records: Sequence[JsonRecord], history: Columns, results: Sequence[JsonRecord]) -> None:
         columns = {name: column.tolist() for name, column in history.items()}
-        batch = to_json([records, columns, results])
+        batch = b""
+        with suppress(PydanticSerializationError):  # A field that no model reads may hold anything.
+            batch = to_json([records, columns, results])
         with self._lock:
-            if self._waiting_bytes > _MOST_BYTES_WAITING:
+            if not batch or self._waiting_bytes > _MOST_BYTES_WAITING:
                 self.dropped += len(records)
             else:
                 self._waiting.append(batch)

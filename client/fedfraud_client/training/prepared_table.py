@@ -130,6 +130,10 @@ class LabelledColumns:
             validation = training & holdout.held_out(groups, split.share, salt)
         self.training, self.validation = training & ~validation, validation
 
+    def sample(self, rows: int) -> Ints:
+        """About so many rows, chosen by their content, so that the table's order plays no part."""
+        return np.flatnonzero(self._keys % np.uint64(max(1, len(self._keys) // rows)) == 0)
+
     def count_rows(self) -> Ints:
         return np.stack(
             [np.bincount(self.labels[rows], minlength=2) for rows in (self.training, self.validation)]

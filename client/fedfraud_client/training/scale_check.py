@@ -27,8 +27,9 @@ class ScaleCheck:
         self._leads = secrets.leads
         self._too_recent = takes_part and table.is_too_recent
         self._own = np.zeros((len(self._names), PLACES), np.int64)
+        sample = table.sample(_SAMPLE_ROWS)
         for row, name in zip(self._own, self._names if takes_part else (), strict=False):
-            row[_places(table.columns[name])] = 1
+            row[_places(table.columns[name][sample])] = 1
         words = secrets.shared.derive("pad of the scales").words_at(np.arange(self._own.size))
         self._pad = words.view(np.int64).reshape(self._own.shape)
         # Counts are multiples of a secret odd number, so that a changed total decodes to nonsense.
@@ -63,8 +64,7 @@ class ScaleCheck:
         return {"differs": differs, "too recent": np.array(self._too_recent, np.int64)}
 
 
-def _places(column: Floats) -> Ints:
-    sample = column[:: max(1, len(column) // _SAMPLE_ROWS)]
+def _places(sample: Floats) -> Ints:
     if len(values := sample[np.abs(sample) > 0]) < _ENOUGH_ROWS:
         return np.array([], np.int64)
     magnitude, negative = int(np.floor(2 * np.log10(np.median(np.abs(values))))), (values < 0).mean()

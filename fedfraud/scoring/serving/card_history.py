@@ -10,20 +10,20 @@ import os
 import statistics
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from fedfraud.scoring.serving.stores import Change, Store, StoreError
 from fedfraud.scoring.serving.timeline import LAST_SECOND, Timelines
 from fedfraud_common import parallel
-from fedfraud_common.arrays import Array, Floats, Ints
+from fedfraud_common.arrays import Array, Bools, Floats, Ints
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.columns import column_key
 from fedfraud_common.features.history import MEMORY_SECONDS, Payments
 from fedfraud_common.features.recipe import Recipe
 from fedfraud_common.features.schema import DAY
-from fedfraud_common.features.signals import KeyHasher
+from fedfraud_common.features.signals import KEY_BITS, KeyHasher
 
 FORMAT_VERSION = 1
 LATE_SECONDS = 7 * DAY
@@ -32,6 +32,7 @@ LATE_SECONDS = 7 * DAY
 _HEADER = 0
 """The key of what the store says of itself. It is written once the store is warm, and read every time."""
 _CARDS_AT_ONCE = 128
+_ROWS_AT_ONCE = 2**19
 _CLOCK_PAYMENTS = 101
 _ROLES = 3
 
@@ -88,11 +89,19 @@ class CardHistory:
     def warm(self, past: Payments | None) -> None:
         """Add an export's payments to those stored, and declare the store fit to score on."""
         if past is not None:
-            past = past.take(np.flatnonzero(_storable(past)))
-            self._latest.extend(np.sort(past.instants)[-_CLOCK_PAYMENTS:].tolist())
+            storable = _storable(past)
+            self._latest.extend(np.sort(past.instants[storable])[-_CLOCK_PAYMENTS:].tolist())
             self._set_clock()
-            self._add_export(past.take(np.flatnonzero(past.instants >= self._forget_before)))
+            for rows in self._by_card(past, storable & (past.instants >= self._forget_before)):
+                self._add_export(past.take(rows))
         self._store.update([_HEADER], lambda _: [self._header])
+
+    def _by_card(self, past: Payments, wanted: Bools) -> Iterator[Ints]:
+        """The wanted rows in pieces of whole cards, in the store's order, which it takes fastest."""
+        count, pieces = len(wanted) // _ROWS_AT_ONCE + 1, np.empty(len(wanted), np.uint16)
+        for rows in parallel.chunks(len(wanted), _ROWS_AT_ONCE):
+            pieces[rows] = self._hash(past.cards[rows]) // (2**KEY_BITS // count + 1)
+        return (np.flatnonzero(wanted & (pieces == piece)) for piece in range(count))
 
     def _add_export(self, past: Payments) -> None:
         cards, entries = self._encoded(past)
@@ -205,6 +214,6 @@ def _columns(recipe: Recipe) -> list[str]:
     return [column_key(str(name)) for name in (recipe.entity, recipe.time, recipe.amount, *recipe.signals)]
 
 
-def _storable(payments: Payments) -> Array:
-    storable: Array = (payments.cards != 0) & (payments.instants >= 0) & (payments.instants <= LAST_SECOND)
+def _storable(payments: Payments) -> Bools:
+    storable: Bools = (payments.cards != 0) & (payments.instants >= 0) & (payments.instants <= LAST_SECOND)
     return storable

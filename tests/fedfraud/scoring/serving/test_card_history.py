@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from fedfraud import FedfraudError
+from fedfraud.scoring.serving import card_history
 from fedfraud.scoring.serving.card_history import LATE_SECONDS, CardHistory
 from fedfraud.scoring.serving.stores import StoreError, open_store
 from fedfraud_common.features.history import MEMORY_SECONDS, Payments
@@ -61,8 +62,9 @@ def stored_seconds(history):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_each_payment_gets_the_history_of_a_table_of_what_has_arrived(place, seed):
+def test_each_payment_gets_the_history_of_a_table_of_what_has_arrived(place, seed, monkeypatch):
     """With repeats, late arrivals, batches, forgetting, and a restart that is given an export again."""
+    monkeypatch.setattr(card_history, "_ROWS_AT_ONCE", 40)
     everything, random = payments(900, 120, seed=seed), np.random.default_rng(seed)
     arrived, live = list(range(300)), np.arange(300, 900)
     repeats = random.choice(live[everything.ids[live] != 0], 60)

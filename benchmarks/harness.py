@@ -112,7 +112,7 @@ def warm_cluster(paths, route=lambda address: None, edges=None):
                 edges and edges[number],
                 benefit_report=False,
                 address=address,
-                allow=["local-trees"],
+                allow=["local-trees", "signals"],
             )
         cluster.start()
         outputs = {name: cluster.output(name) for name in cluster.processes}

@@ -41,7 +41,7 @@ def bytes_sent(cluster):
 
 with scratch() as folder:
     write_exports(paths := [folder / f"{site}.parquet" for site in range(SITES)], FLAGGED, 6)
-    with warm_cluster(paths, allow=["signals"], keys=["merchant_id"]) as cluster:
+    with warm_cluster(paths) as cluster:
         for flagged, digits in ((FLAGGED, 6), (FLAGGED, 18), (FLAGGED // 10, 18)):
             write_exports(paths, flagged, digits)
             before, started = bytes_sent(cluster), time.perf_counter()

@@ -24,8 +24,12 @@ _ROLES = ("label", "positive", "id", "entity", "time", "amount")
 
 def model_card(model: Model) -> dict[str, str]:
     job = model.job
-    settings = job.model_dump(mode="json", include={"ignore", "categorical"}) | job.settings
-    settings = {key: value for key, value in settings.items() if key not in ("deadline", "follows_edges")}
+    settings = job.model_dump(mode="json", include={"signals", "ignore", "categorical"}) | job.settings
+    settings = {
+        key: value
+        for key, value in settings.items()
+        if key not in ("deadline", "follows_edges", "signals_only")
+    }
     if settings.get("epsilon"):  # The private learners have no use for the others.
         settings = {key: value for key, value in settings.items() if key in PRIVATE_KEYS}
     method = JOBS[job.model].description if job.model in JOBS else "A model of a later fedfraud"

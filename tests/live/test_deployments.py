@@ -96,6 +96,8 @@ def test_the_demo_shows_that_together_beats_alone(tmp_path, options, margin):
     for *by_kind, overall in alone:
         assert together[-1] > overall and min(together) > min(by_kind) + margin
     assert fedfraud.load(tmp_path / "model.fedfraud") and (tmp_path / "report.html").exists()
+    if not options:
+        assert re.search(r"ordinary shop: .* no alert\n.*compromised shop: .*, alert", printed)
 
 
 def test_the_compose_files_own_commands_provision_and_train(tmp_path):
@@ -146,6 +148,9 @@ def test_the_compose_files_own_commands_provision_and_train(tmp_path):
             stack.enter_context(background(start(name), tmp_path / f"{name}.log", env=ENVIRONMENT))
         eventually(lambda: all(map(is_healthy, ("coordinator", *banks))))
         subprocess.run(start("train"), env=ENVIRONMENT, check=True, capture_output=True)
+        (signals := tmp_path / banks[0] / "site" / "signals.fedfraud").unlink()
+        subprocess.run(start("refresh"), env=ENVIRONMENT, check=True, capture_output=True)
+        assert signals.exists()
         for job in ("cnn", "forest-merge", "tree-merge"):
             run(
                 "server",

@@ -45,5 +45,4 @@ def test_four_banks_train_refresh_and_evaluate(real_data, tmp_path):
     sources = ["--past", "past.parquet", "--signals", "bank-3/signals.fedfraud"]
     run("evaluate", "bank-3/models/latest.fedfraud", "test.parquet", *sources, "--out", "found", cwd=tmp_path)
     found = json.loads((tmp_path / "found" / "evaluation.json").read_text())
-    print(found["metrics"]["average_precision"], found["card_precision"])
     assert found["metrics"]["average_precision"] > 0.66 and found["card_precision"] > 0.27

@@ -294,7 +294,7 @@ class Gate:
         if step.cohort is not None and not isinstance(question, TrainLocally):
             raise SiteError(Code.COHORT_CUTS_GROUP, "only training may be asked of part of the roster")
         # Masks cancel only among sites that heard the same step, cohort, facts and question.
-        occasion = digest(request.digests[0], job.history, meaning := question.meaning(request.parts[-1]))
+        occasion = digest(request.digests[0], job.history, meaning := question.meaning())
         if isinstance(workspace := job.workspace, PrivateWorkspace):
             return Reply("masked sum", job.epoch.hide(job.private_words(question, workspace), None, occasion))
 

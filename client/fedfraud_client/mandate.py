@@ -86,8 +86,11 @@ def check_job(job: Job, declared: Mandate, pinned: Mandate | None, records: Reco
 def check_kinds(job: Job, own: Mapping[str, Kind], asked: Mapping[str, Kind]) -> None:
     """Raise if a column is to be read as another kind than the site's, or than the job's roles make it."""
     kinds = {column_key(name): kind for name, kind in job.resolve(own).items()}
+    if len(set(map(column_key, asked))) < len(asked):
+        raise SiteError(Code.OTHER_ROLES, "asked to read a column under two spellings")
+    held = set(map(column_key, own))
     for name, kind in asked.items():
-        if kinds.get(column_key(name), kind) not in (kind, Kind.EMPTY):
+        if column_key(name) in held and kinds.get(column_key(name)) not in (kind, Kind.EMPTY):
             raise SiteError(
                 Code.OTHER_ROLES, f"asked to read {name!r} as a {kind}, which it is not here", name
             )

@@ -18,9 +18,9 @@ from fedfraud_common.arrays import Ints
 from fedfraud_common.errors import Code, SiteError
 from fedfraud_common.features.columns import column_key
 from fedfraud_common.protocol.comparisons import CompareScales, PlaceScales
-from fedfraud_common.protocol.layout import Layout, Terms
+from fedfraud_common.protocol.layout import Layout, Sums, Terms
 from fedfraud_common.protocol.messages import Link, Open, Unseal
-from fedfraud_common.protocol.questions import Fact, Question, UseSchema
+from fedfraud_common.protocol.questions import Fact, Question, UseSchema, Vouch
 from fedfraud_common.protocol.signal_sums import SignalTotal
 from fedfraud_common.secagg.masking import digest
 from fedfraud_common.secagg.secret import Secret
@@ -74,7 +74,12 @@ class OpenJob:
             members = (f"{name} {key}".encode() for name, key in sorted(self.opening.roster.keys.items()))
             # With `epsilon` the noise is fresh, and not even a member may learn that the rows have changed.
             rows = b"" if job.epsilon else table.fingerprint.encode()
-            self._read = table, self._site.seed(digest(settings, columns, rows, *members))
+            # A site adds nothing to a dry run that it must approve, so the same pad must not serve both.
+            trial = self.policy.approve.encode() if self.opening.dry_run else b""
+            self._read = (
+                table,
+                self._site.seed(digest(settings, columns, rows, trial, *members)),
+            )
             self.history = columns
         table, own = self._read
         if link.kinds != table.kinds:
@@ -108,8 +113,11 @@ class OpenJob:
         if self.opening.dry_run:
             raise MalformedError("a dry run has no facts")
         fact = Fact.unpack(packed)
-        history, workspace = digest(self.history, fact.meaning(packed)), self.workspace
-        workspace.learn(fact, history)
+        history, workspace = digest(self.history, fact.meaning()), self.workspace
+        if isinstance(fact, Vouch) and isinstance(workspace, Workspace):
+            workspace.evidence.add(*self._vouched(fact))
+        else:
+            workspace.learn(fact, history)
         if isinstance(fact, SignalTotal) and workspace.signals:
             self._site.prepared(self.opening, workspace.preparation)
             self._site.keep_signals(workspace.signals, is_refresh=self.opening.job.signals_only)
@@ -118,6 +126,15 @@ class OpenJob:
         self.facts.append(packed)
         self.history = history
         return fact
+
+    def _vouching_key(self, meaning: bytes) -> Secret:
+        return self.workspace.secrets.shared.derive("vouching", digest(self.history, meaning))
+
+    def _vouched(self, fact: Vouch) -> tuple[Question, Sums]:
+        question, scope = Question.unpack(fact.question.tobytes()), self.workspace.scope
+        if not (layout := question.layout(scope)).is_true(fact.total, self._vouching_key(question.meaning())):
+            raise MalformedError(f"that is not the total of {type(question).__name__}")
+        return question, layout.decode(fact.total, scope.sites)
 
     def count(self, question: Question, meaning: bytes) -> None:
         """Refuse a question of a kind that has been asked as often as the job needs. A repeat is free."""
@@ -141,9 +158,11 @@ class OpenJob:
 
     def noisy_words(self, layout: Layout, terms: Terms, meaning: bytes) -> Ints:
         """The answer with this site's share of the noise. The same question gets the same noise."""
-        share = self._site.noise_share(self.opening.roster)
-        if not (layout.noisy_size and share):
-            return layout.encode(terms, None)
-        secrets = self.workspace.secrets  # With the sites' secret, it all changes if any site's rows do.
-        source = secrets.own.derive("noise", digest(secrets.shared.key, self.history, meaning))
-        return layout.encode(terms, source.normal(layout.noisy_size, share**0.5))
+        secrets, share, noise = self.workspace.secrets, self._site.noise_share(self.opening.roster), None
+        if layout.noisy_size and share:  # With the sites' secret, it all changes if any site's rows do.
+            source = secrets.own.derive("noise", digest(secrets.shared.key, self.history, meaning))
+            noise = source.normal(layout.noisy_size, share**0.5)
+        words = layout.encode(terms, noise)
+        if layout.vouched:
+            words[-2:-1] = layout.code(words, self._vouching_key(meaning), padded=secrets.leads)
+        return words

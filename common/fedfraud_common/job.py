@@ -28,8 +28,7 @@ from fedfraud_common.serialization import require
 
 MAX_ROUNDS = 100_000
 DEFAULT_DELTA = 1e-6
-MAX_LEAF = 10_000
-"""So that two capped row counts leave room for their code in one word."""
+
 
 Permission = Literal["local-trees", "unmasked-updates", "signals"]
 """What may leave a site besides masked sums, if the site allows it by name."""
@@ -377,7 +376,7 @@ class GrownJob(Job):
     depth: Depth
     column_share: Share | None = None
     cuts: int = Field(8, ge=1, le=255)
-    min_leaf: int = Field(MIN_ROWS, ge=MIN_ROWS, le=MAX_LEAF)
+    min_leaf: int = Field(MIN_ROWS, ge=MIN_ROWS)
 
     def columns_considered(self, features: int) -> int:
         return math.ceil(features * self.column_share if self.column_share else math.sqrt(features))

@@ -5,7 +5,9 @@ from contextlib import contextmanager
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.numpy
 
+import fedfraud
 from fedfraud_client.gate import Gate
 from fedfraud_client.training.prepared_table import LabelledColumns
 from fedfraud_client.transport.app import client_app
@@ -17,7 +19,15 @@ from fedfraud_common.metrics.curves import sigmoid
 from fedfraud_common.predictors.logistic import Logistic
 from fedfraud_common.predictors.tree_nodes import Leaf, Split, flattened
 from fedfraud_common.protocol import category_votes, flower
-from fedfraud_common.protocol.candidates import KeepTrees, Plan, StartGrowing, SumCandidates, Verdicts
+from fedfraud_common.protocol.bins import CountBins
+from fedfraud_common.protocol.candidates import (
+    CountHashes,
+    KeepTrees,
+    Plan,
+    StartGrowing,
+    SumCandidates,
+    Verdicts,
+)
 from fedfraud_common.protocol.category_votes import UseCategories, VoteOnCategories
 from fedfraud_common.protocol.questions import (
     COUNT_NOISE,
@@ -30,7 +40,9 @@ from fedfraud_common.protocol.questions import (
     SplitRows,
     SumEffects,
     SumLosses,
+    Totals,
     UseSchema,
+    Vouch,
 )
 from fedfraud_common.secagg import identity
 from fedfraud_server.grids.in_process import InProcessGrid
@@ -158,9 +170,8 @@ def test_a_guessed_value_of_one_or_two_sites_looks_like_one_of_none_and_cannot_b
             federation.sum(CountRows())
     with opened(currencies, {"currency": Kind.CATEGORY}) as federation:
         coded = Feature(column="currency", view="category", buckets=(category_bucket("GBP"),))
-        federation.tell(UseSchema(agreed=Schema(features=(coded,)), rows=3000, frauds=300))
         with pytest.raises(FedfraudError, match=REFUSED):
-            federation.sum(SumCandidates(nodes=8, slots=1))
+            federation.sum(CountBins(proposed=Schema(features=(coded,))))
 
 
 @pytest.mark.parametrize(("entity", "shows"), [({"entity": "card_number"}, False), ({}, True)])
@@ -185,9 +196,9 @@ def test_one_cards_credit_limit_is_no_bin_edge(tmp_path, entity, shows):
         ([], SumLosses(predictor=OWN_TREE)),
         ([], ErrorProducts(trees=OWN_TREE, rows="training")),
         ([], NewtonTerms(coefficients=np.zeros(3))),
-        ([], CountScores(rows="training")),
-        ([KeepPredictor(predictor=OWN_TREE)], SumEffects(rows="training")),
-        ([KeepTrees(count=1)], CountScores(rows="training")),
+        ([], CountScores(rows="validation")),
+        ([KeepPredictor(predictor=OWN_TREE)], SumEffects(rows="validation")),
+        ([KeepTrees(count=1)], CountScores(rows="validation")),
     ],
     ids=["losses", "errors", "newton", "scores", "effects", "trees not yet grown"],
 )
@@ -253,7 +264,7 @@ def test_no_value_makes_a_site_refuse_and_so_name_itself(tmp_path):
         size = sum(federation.scope.agreed.dense_widths) + 1
         assert np.isfinite(federation.sum(NewtonTerms(coefficients=np.full(size, 1e200)))["loss"])
         federation.tell(KeepPredictor(predictor=Logistic(parameters=np.full(size, 1e200))))
-        assert np.abs(federation.sum(SumEffects(rows="training"))["effects"]).max() < 8 * len(payments())
+        assert np.abs(federation.sum(SumEffects(rows="validation"))["effects"]).max() < 8 * len(payments())
 
 
 def test_which_cards_validate_depends_on_a_secret_of_their_site(tmp_path, monkeypatch):
@@ -272,3 +283,94 @@ def test_which_cards_validate_depends_on_a_secret_of_their_site(tmp_path, monkey
     assert len({identity.public_text(site.key) for site in banks.sites.values()}) == len(held_out) == 3
     assert np.abs(np.corrcoef(held_out) - np.eye(3)).max() < 0.15
     assert (pd.Series(held_out[0]).groupby(table.card_number).nunique() == 1).all()
+
+
+def test_padding_a_question_buys_no_fresh_noise(banks, monkeypatch):
+    with opened(banks) as federation:
+        federation.tell(StartGrowing(sampled=False))
+        question = SumCandidates(
+            nodes=8, slots=Plan.of(federation.scope.job, federation.scope.agreed, 3).slots
+        )
+        first, ask = federation.sum(question)["gradients"], federation._ask
+        padded = safetensors.numpy.save(safetensors.numpy.load(question.pack()) | {"unused": np.zeros(1)})
+        monkeypatch.setattr(federation, "_ask", lambda packed, cohort: ask(padded, cohort))
+        assert (federation.sum(question)["gradients"] == first).all()
+
+
+def test_a_large_min_leaf_shows_no_small_sites_count_and_is_still_about_kept(tmp_path, totals):
+    table = payments(6000)
+    model = (
+        Consortium(tmp_path, [table[:137], table[137:3000], table[3000:]])
+        .train(model="tree", min_leaf=300, validation=0)
+        .model
+    )
+    plan = Plan.of(model.job.to_job(), model.encoder, 3)
+    words = np.concatenate(
+        [total["rows"] for question, total in totals if isinstance(question, SumCandidates)]
+    )
+    assert (words % 2**plan.count_bits).max() <= 30
+    assert fedfraud.Detector(model).score(table).score.value_counts().min() > 150
+
+
+def train_on(federation, split, proposed, agreed=None):
+    """Prepare as a coordinator would that chooses the split and the bins itself."""
+    federation.tell(split)
+    totals = Totals.of(federation.sum(CountRows()), split)
+    question = CountBins(proposed=Schema(features=(proposed,)))
+    firm = [feature for feature, _ in question.firm_features(federation.sum(question))]
+    schema = Schema(features=(agreed or firm[0],))
+    federation.tell(UseSchema(agreed=schema, rows=max(totals.rows, 1), frauds=max(totals.frauds, 1)))
+    federation.sum(CountHashes())
+    return schema.features[0]
+
+
+def test_edges_around_one_known_amount_are_merged_away_and_cannot_be_insisted_on(banks):
+    known = np.float32(payments().amount[0])
+    edges = sorted(map(float, (20, known, np.nextafter(known, np.float32(np.inf)), 200)))
+    proposed = Feature(column="amount", view="number", edges=edges)
+    with opened(banks, {"amount": Kind.NUMBER}) as federation:
+        firm = train_on(federation, SplitRows(), proposed)
+        assert (
+            np.bincount(np.searchsorted(firm.edges, payments().amount.astype(np.float32), "right")).min() > 10
+        )
+    with opened(banks, {"amount": Kind.NUMBER}) as federation, pytest.raises(FedfraudError, match=REFUSED):
+        train_on(federation, SplitRows(), proposed, agreed=proposed)
+
+
+@pytest.mark.parametrize("split", [{"validate_during": (7, 8)}, {"train_from": 7, "train_before": 8}])
+def test_no_job_trains_or_validates_on_one_chosen_row(tmp_path, split):
+    banks = Consortium(tmp_path, thirds(payments().assign(time=np.arange(3000) % 2999)))
+    feature = Feature(column="amount", view="number", edges=(50,))
+    with (
+        opened(banks, {"amount": Kind.NUMBER, "time": Kind.NUMBER}, time="time") as federation,
+        pytest.raises(FedfraudError, match=REFUSED),
+    ):
+        train_on(federation, SplitRows(**split), feature, agreed=feature)
+
+
+def test_a_changed_total_is_not_believed(banks, monkeypatch):
+    with opened(banks, {"amount": Kind.NUMBER}) as federation:
+        tell = federation.tell
+        more = np.array([0, 100 << 12, 0, 0, 0, 0])
+        monkeypatch.setattr(
+            federation, "tell", lambda fact: tell(Vouch(question=fact.question, total=fact.total + more))
+        )
+        federation.sum(CountRows())
+        with pytest.raises(FedfraudError, match=REFUSED):
+            federation.sum(CountCells(inputs=(AMOUNT,), starts=(WHOLE_GRID,), level=1))
+
+
+@pytest.mark.parametrize(
+    ("kinds", "job"),
+    [
+        ({"amount": Kind.NUMBER, "AMOUNT_": Kind.NUMBER}, {}),
+        ({"amount": Kind.NUMBER}, {"ignore": ["amount"]}),
+    ],
+    ids=["two spellings", "ignored"],
+)
+def test_a_column_is_read_once_and_only_as_the_job_says(banks, kinds, job):
+    with (
+        opened(banks, kinds, **job) as federation,
+        pytest.raises(FedfraudError, match="bank-a, bank-b, bank-c"),
+    ):
+        federation.sum(CountRows())

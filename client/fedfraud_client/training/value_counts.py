@@ -3,19 +3,25 @@
 A card counts once in a cell, however many of its rows lie there. A row without a card stands for itself.
 """
 
+import logging
+
 import numpy as np
 
 from fedfraud_client.training.prepared_table import LabelledColumns
 from fedfraud_client.training.rows import Secrets
 from fedfraud_common import parallel
-from fedfraud_common.arrays import Array, Hashes, Ints, Keys
+from fedfraud_common.arrays import Array, Floats, Hashes, Ints, Keys
 from fedfraud_common.features import quantile_grid
 from fedfraud_common.features.columns import CATEGORY_BITS
-from fedfraud_common.features.schema import Input, Schema
+from fedfraud_common.features.schema import Feature, Input, Schema
+from fedfraud_common.metrics.curves import Curve
 from fedfraud_common.protocol import category_votes
 from fedfraud_common.protocol.category_votes import UseCategories, VoteOnCategories
+from fedfraud_common.protocol.layout import Terms
 from fedfraud_common.protocol.questions import CountCells
 from fedfraud_common.serialization import MalformedError
+
+_LEAST_FRAUDS_TO_JUDGE = 5
 
 
 def _once_a_card(keys: Keys, cards: Hashes | None) -> tuple[Keys, Keys | None]:
@@ -106,12 +112,43 @@ class ValueCounts:
             )
         return np.concatenate(counts)
 
-    def require_proven(self, schema: Schema) -> None:
-        for feature in schema.features:
-            if (
-                feature.buckets
-                and not np.isin(feature.buckets, (self._proven or {}).get(feature.column, ())).all()
-            ):
+    def count_bins(self, proposed: Schema, log: logging.Logger) -> Terms:
+        """Rows leave without their class. The site itself tests each column for leakage of the label."""
+        table, features = self._table, proposed.features
+        table.require(features)
+        for feature in features:
+            if not np.isin(feature.buckets, (self._proven or {}).get(feature.column, ())).all():
                 raise MalformedError(
                     f"a category of {feature.column!r} has a code, and too few sites hold it"
                 )
+        frauds = np.flatnonzero(table.training & (table.labels == 1))
+        can_judge = min(len(frauds), table.training.sum() - len(frauds)) >= _LEAST_FRAUDS_TO_JUDGE
+
+        def count(feature: Feature) -> tuple[Ints, bool]:
+            values = feature.coded(table.values(feature))
+            counts = [_rows_by_bin(feature, values[table.training])]
+            if self._cards is not None:
+                bins = np.searchsorted(feature.bin_starts, values, side="right") * ~np.isnan(values)
+                counts.append(
+                    np.bincount(self._of_training_cards(bins.astype(np.uint32))[0], minlength=feature.width)
+                )
+            return np.stack(counts), can_judge and _gives_label_away(
+                counts[0], _rows_by_bin(feature, values[frauds])
+            )
+
+        counts, leaks = zip(*parallel.each(count, features), strict=True)
+        for place in np.flatnonzero(leaks):
+            log.warning("Column %r alone all but gives the label here", features[place].name)
+        return {"counts": np.hstack(counts), "leaks": np.array([*leaks, can_judge], np.int64)}
+
+
+def _rows_by_bin(feature: Feature, values: Floats) -> Ints:
+    """Sorting and then looking for each edge is quicker than looking for each value's bin."""
+    ordered = np.sort(values)
+    starts = np.searchsorted(ordered, np.append(feature.bin_starts, np.float32(np.nan)))
+    return np.append(starts[0] + len(ordered) - starts[-1], np.diff(starts))  # Gaps sort last.
+
+
+def _gives_label_away(rows: Ints, frauds: Ints) -> bool:
+    curve = Curve.of_counts(np.stack([rows - frauds, frauds])[:, np.argsort(frauds / np.maximum(rows, 1))])
+    return (curve.average_precision or 0) > 0.85 and (curve.roc_auc or 0) > 0.995

@@ -11,6 +11,7 @@ import numpy as np
 
 from fedfraud_client.site import Preparation, model_digest
 from fedfraud_client.training import measures
+from fedfraud_client.training.evidence import Evidence
 from fedfraud_client.training.prepared_table import LabelledColumns
 from fedfraud_client.training.rows import Material, Secrets
 from fedfraud_client.training.scale_check import ScaleCheck, warn_of_other_spellings
@@ -21,12 +22,12 @@ from fedfraud_client.training.value_counts import ValueCounts
 from fedfraud_common.features.signals import SignalTable, as_date
 from fedfraud_common.job import AnyJob
 from fedfraud_common.predictors.base import Predictor
+from fedfraud_common.protocol.bins import CountBins
 from fedfraud_common.protocol.category_votes import CountCategories, UseCategories, VoteOnCategories
 from fedfraud_common.protocol.comparisons import CompareScales, PlaceScales
 from fedfraud_common.protocol.layout import Scope
 from fedfraud_common.protocol.questions import (
     EARLY_END_DAYS,
-    CountBins,
     CountCells,
     CountEarlyEnds,
     CountEdges,
@@ -62,6 +63,7 @@ class Workspace:
         self.scope = Scope(job, sites)
         self._salt = secrets.own.derive("split").salt
         self.preparation = Preparation(kinds=table.kinds, salt=f"{self._salt:x}")
+        self.evidence = Evidence(SplitRows())
         self._table = table
         self._scales = ScaleCheck(table, secrets, log, approved)
         self._exchange = SignalExchange(table.frauds, secrets) if table.frauds else None
@@ -89,12 +91,13 @@ class Workspace:
                     self._table.use_signals(self.signals)
             case ValueCounts() as counts, SplitRows():
                 self._table.split(fact, self._salt)
+                self.evidence = self.evidence if fact == self.evidence.split else Evidence(fact)
                 counts.forget_rows()
                 self.preparation = self.preparation.model_copy(update={"split": fact})
             case ValueCounts() as counts, UseCategories():
                 counts.use_categories(fact)
             case ValueCounts() as counts, UseSchema():
-                counts.require_proven(fact.agreed)
+                self.evidence.require_for(fact, self.scope.sites)
                 counts.forget_rows()
                 self.scope = replace(self.scope, schema=fact.agreed)
                 self._stage = trainer_for(self._job, self._material(fact, history))
@@ -134,6 +137,7 @@ class Workspace:
         return True
 
     def answer(self, question: Question) -> Answer:
+        judged = "validation" if self.evidence.split.validates else "training"
         match self._stage, question:
             case _, CountSignals() | SumSignals() | ConfirmSignals() if self._exchange:
                 return self._exchange.answer(question)
@@ -155,11 +159,11 @@ class Workspace:
                 return {"ballots": counts.vote(question)}
             case ValueCounts() as counts, CountCategories():
                 return {"cards": counts.count_categories()}
-            case Trainer() as trainer, CountBins():
-                return measures.count_bins(trainer.material)
-            case Trainer() as trainer, CountScores():
+            case ValueCounts() as counts, CountBins():
+                return counts.count_bins(question.proposed, self._log)
+            case Trainer() as trainer, CountScores() if question.rows == judged:
                 return measures.count_final_scores(trainer, question.rows)
-            case Trainer() as trainer, SumEffects():
+            case Trainer() as trainer, SumEffects() if question.rows == judged:
                 return measures.sum_effects(trainer, question.rows, self._job.validation)
             case Trainer(final=None) as trainer, _:
                 return trainer.answer(question)

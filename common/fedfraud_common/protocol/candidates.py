@@ -13,7 +13,7 @@ from pydantic import Field, model_validator
 from fedfraud_common.arrays import Ints
 from fedfraud_common.features.schema import Schema
 from fedfraud_common.job import GrownJob
-from fedfraud_common.limits import MAX_NODES, MAX_TREES
+from fedfraud_common.limits import MAX_NODES, MAX_TREES, MIN_ROWS
 from fedfraud_common.protocol.layout import Layout, Scope, Segment
 from fedfraud_common.protocol.questions import COUNT_NOISE, LOSSES, Fact, Question
 from fedfraud_common.secagg.masking import digest
@@ -49,7 +49,7 @@ class Plan:
         spans, columns = np.maximum(schema.widths - first, 0), job.columns_considered(len(first))
         cuts = np.minimum(spans, job.cuts)
         slots = max(1, int(np.sort(cuts)[-columns:].sum()))
-        return cls(columns, first, spans, cuts, slots, (job.min_leaf * sites).bit_length())
+        return cls(columns, first, spans, cuts, slots, (MIN_ROWS * sites).bit_length())
 
     @property
     def nodes_a_question(self) -> int:
@@ -77,10 +77,13 @@ class StartGrowing(Fact, tag="start-growing"):
 class SumCandidates(Question, tag="sum-candidates"):
     """For each of the next open nodes and each of its candidates, three words.
 
-    They are one side's gradient, its Hessian, and both sides' real rows, each capped at `min_leaf` so that
+    They are one side's gradient, its Hessian, and both sides' real rows, each capped at `MIN_ROWS` so that
     the total reaches that exactly when the true count does. The rest of the third word is a code, made
     with the sites' secret, by which they can later check the counts. The node's own gradient and Hessian
     follow its candidates'.
+
+    For a larger `min_leaf` only a sample of the rows is counted. A higher cap would show a small site's
+    exact count, once the large ones had reached it.
     """
 
     nodes: int = Field(ge=1)
@@ -108,7 +111,7 @@ class Verdicts(Fact, tag="verdicts"):
     grows: BytesField
     """Whether each side is an open node in its turn."""
     proofs: IntsField
-    """The chosen candidate's third word, as summed. It shows that both sides hold `min_leaf` rows."""
+    """The chosen candidate's third word, as summed. It shows that both sides hold enough rows."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -117,7 +120,7 @@ class Verdicts(Fact, tag="verdicts"):
         require(shapes == ((nodes,), (nodes,), (nodes, 2), (nodes, 2)), "the verdicts' arrays do not match")
         return self
 
-    def meaning(self, packed: bytes = b"") -> bytes:
+    def meaning(self) -> bytes:
         """Without the proofs, which depend on how the rows are spread over the sites."""
         return digest(self.places.tobytes(), self.values.tobytes(), self.grows.tobytes())
 

@@ -77,7 +77,10 @@ def are_proven(secret: Secret, column: str, buckets: Ints, proofs: Ints, sites: 
 
 
 def _require_rising(columns: tuple[str, ...], lists: tuple[Ints, ...], bits: int) -> None:
-    require(len(set(columns)) == len(columns) == len(lists), "a list is needed for each column, once")
+    require(
+        len(set(map(column_key, columns))) == len(columns) == len(lists),
+        "a list is needed for each column, once",
+    )
     for values in lists:
         require(
             values.ndim == 1 and (np.diff(values, prepend=-1, append=1 << bits) > 0).all(),
@@ -102,7 +105,7 @@ class VoteOnCategories(Question, tag="vote-on-categories"):
         return Layout(Segment("ballots", (cells, holders_needed(scope.sites))))
 
     def topics(self) -> Iterable[str]:
-        return (f"{self.level} {column}" for column in self.columns)
+        return (f"{self.level} {column_key(column)}" for column in self.columns)
 
 
 class UseCategories(Fact, tag="use-categories"):
@@ -121,7 +124,7 @@ class UseCategories(Fact, tag="use-categories"):
         )
         return self
 
-    def meaning(self, packed: bytes) -> bytes:
+    def meaning(self) -> bytes:
         """Without the proofs, which depend on how many sites hold each category."""
         return digest(
             *(column_key(name).encode() for name in self.columns),

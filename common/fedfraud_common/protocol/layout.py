@@ -15,6 +15,7 @@ from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.schema import Schema
 from fedfraud_common.job import Job
 from fedfraud_common.limits import MAX_SUM_LENGTH
+from fedfraud_common.secagg.secret import Secret
 from fedfraud_common.serialization import MalformedError
 
 Terms = Mapping[str, Ints]
@@ -25,6 +26,7 @@ Sums = dict[str, Array]
 
 _NOISE_BITS = 12
 """A site's share of the noise can be far below 1, and rounding it to a whole count would remove it."""
+_LARGEST_VOUCHED = 2.0**41
 
 
 @dataclass(frozen=True)
@@ -64,11 +66,16 @@ class Segment:
 
 
 class Layout:
-    """The segments' words in order, and lastly a check word to which each site adds 1."""
+    """The segments' words in order, and lastly a check word to which each site adds 1.
 
-    def __init__(self, *segments: Segment) -> None:
+    If it is `vouched`, a code made with the sites' secret comes before the check word. With it the
+    coordinator can show the sites the total, and no other.
+    """
+
+    def __init__(self, *segments: Segment, vouched: bool = False) -> None:
         self.segments = segments
-        self.size = sum(segment.size for segment in segments) + 1
+        self.vouched = vouched
+        self.size = sum(segment.size for segment in segments) + vouched + 1
         self.noisy_size = sum(segment.size for segment in segments if segment.noise)
         if self.size > MAX_SUM_LENGTH:
             raise MalformedError(
@@ -89,6 +96,19 @@ class Layout:
                 piece += np.rint(draws * np.float32(segment.noise * 2**segment.wire_bits)).astype(np.int64)
         words[-1] = 1
         return words
+
+    def code(self, words: Ints, key: Secret, *, padded: bool) -> Ints:
+        """Secret and linear in the words, so the sites' codes add up to the total's. One adds a pad."""
+        factors = key.stream(2 * (self.size - 1)).view(np.int64)
+        code: Ints = (words[:-2] * factors[1:]).sum(keepdims=True) + factors[:1] * padded
+        return code
+
+    def is_true(self, total: Ints, key: Secret) -> bool:
+        """The bound is there since a change to a word's highest bits could well leave the code as it is."""
+        fits = (
+            self.vouched and total.shape == (self.size,) and (np.abs(total[:-2] / _LARGEST_VOUCHED) < 1).all()
+        )
+        return bool(fits and self.code(total, key, padded=True)[0] == total[-2])
 
     def decode(self, total: Ints, sites: int) -> Sums:
         if total[-1] != sites:

@@ -2,12 +2,13 @@
 
 A fact changes what the site knows and has no reply. A question has a reply and changes nothing, so a
 site that was restarted needs only to hear the facts again. Each question's docstring says what the
-site puts into the masked sum, and its layout the noise. Those about categories are in `category_votes`,
-and those that grow trees in `candidates`.
+site puts into the masked sum, and its layout the noise. Each further
+topic, such as `bins` or the trees' `candidates`, has a module beside this one.
 """
 
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -16,14 +17,14 @@ from fedfraud_common.features import quantile_grid
 from fedfraud_common.features.columns import column_key
 from fedfraud_common.features.schema import Input, Schema
 from fedfraud_common.job import MAX_ROUNDS, ValidationShare
-from fedfraud_common.limits import MAX_CLASSES, MAX_FEATURES, MAX_ROWS
+from fedfraud_common.limits import MAX_CLASSES, MAX_FEATURES, MAX_ROWS, MIN_ROWS
 from fedfraud_common.metrics import losses
 from fedfraud_common.metrics.curves import COARSE_CELLS
 from fedfraud_common.predictors import AnyPredictor, Averaged
 from fedfraud_common.predictors.trees import LEAF, Trees
-from fedfraud_common.protocol.layout import Layout, Scope, Segment
+from fedfraud_common.protocol.layout import Layout, Scope, Segment, Sums
 from fedfraud_common.secagg.masking import digest
-from fedfraud_common.serialization import DoublesField, FloatsField, IntsField, Record, require
+from fedfraud_common.serialization import BytesField, DoublesField, FloatsField, IntsField, Record, require
 
 RowSet = Literal["training", "validation"]
 RowCount = Annotated[int, Field(ge=1, le=MAX_ROWS)]
@@ -44,10 +45,26 @@ MEASURE_NOISE = 0.5
 LOSSES = Segment("losses", losses.GRID, losses.LOSS_BITS, MEASURE_NOISE)
 
 
+def _key(source: Input) -> str:
+    return f"{source.view} {source.around} {column_key(source.column)}"
+
+
+def require_distinct(inputs: Sequence[Input]) -> None:
+    """An input that stood twice, however it is spelt, would be measured twice with fresh noise."""
+    require(len(set(map(_key, inputs))) == len(inputs), "an input stands twice")
+
+
+def meaning_of(schema: Schema) -> bytes:
+    """However its columns are spelt."""
+    return digest(
+        *(f"{_key(each)} {each.model_dump_json(exclude={'column'})}".encode() for each in schema.features)
+    )
+
+
 class Statement(Record):
-    def meaning(self, packed: bytes) -> bytes:
-        """A digest of what it says, on which masks and noise depend, however its columns are spelt."""
-        return digest(packed)
+    def meaning(self) -> bytes:
+        """A digest of what it says, and not of bytes that could be padded. Masks and noise depend on it."""
+        return digest(self.pack())
 
 
 class Fact(Statement):
@@ -87,6 +104,10 @@ class SplitRows(Fact, tag="split-rows"):
     train_before: float | None = None
     validate_during: tuple[float, float] | None = None
 
+    @property
+    def validates(self) -> bool:
+        return bool(self.share or self.validate_during)
+
 
 class UseSchema(Fact, tag="use-schema"):
     """The agreed features, and the federation's training totals."""
@@ -97,24 +118,57 @@ class UseSchema(Fact, tag="use-schema"):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        names = {(each.column, each.view, each.around) for each in self.agreed.features}
-        require(len(names) == len(self.agreed.features), "a feature stands twice")
+        require_distinct(self.agreed.features)
         return self
 
-    def meaning(self, packed: bytes) -> bytes:
-        features = (
-            each.model_copy(update={"column": column_key(each.column)}) for each in self.agreed.features
-        )
-        return digest(
-            f"{self.rows} {self.frauds}".encode(), *(each.model_dump_json().encode() for each in features)
-        )
+    def meaning(self) -> bytes:
+        return digest(f"{self.rows} {self.frauds}".encode(), meaning_of(self.agreed))
+
+
+class Vouch(Fact, tag="vouch"):
+    """The total of the question just answered, if its layout is `vouched`. The site checks its code."""
+
+    question: BytesField
+    total: IntsField
+
+    def meaning(self) -> bytes:
+        """Only one total passes, so it adds nothing to what the site was told."""
+        return b""
+
+
+@dataclass(frozen=True)
+class Totals:
+    """What `CountRows` gives. Each count is noisy, and may be off by a few rows."""
+
+    legitimate: int
+    frauds: int
+    validation_legitimate: int
+    validation_frauds: int
+
+    @classmethod
+    def of(cls, total: Sums, split: SplitRows) -> Self:
+        rows = total["rows"].clip(0).round().astype(int)
+        return cls(*rows[0].tolist(), *(rows[1] * split.validates).tolist())
+
+    @property
+    def rows(self) -> int:
+        """Training rows."""
+        return self.legitimate + self.frauds
+
+    @property
+    def trains(self) -> bool:
+        return min(self.frauds, self.legitimate) >= MIN_ROWS
+
+    @property
+    def validates(self) -> bool:
+        return min(self.validation_frauds, self.validation_legitimate) >= MIN_ROWS
 
 
 class CountRows(Question, tag="count-rows"):
     """Legitimate rows and frauds, in training and then in validation."""
 
     def layout(self, scope: Scope) -> Layout:
-        return Layout(Segment("rows", (2, 2), noise=TOTAL_NOISE))
+        return Layout(Segment("rows", (2, 2), noise=TOTAL_NOISE), vouched=True)
 
     def most_asked(self, scope: Scope) -> int:
         """Once more without validation, if that would have too few frauds."""
@@ -125,7 +179,7 @@ class CountHolders(Question, tag="count-holders"):
     """1 if the site has any training rows, and 1 if it has any validation rows."""
 
     def layout(self, scope: Scope) -> Layout:
-        return Layout(Segment("sites", (2,)))
+        return Layout(Segment("sites", (2,)), vouched=True)
 
 
 class CountEarlyEnds(Question, tag="count-early-ends"):
@@ -146,9 +200,8 @@ class CountCells(Question, tag="count-cells"):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        require(
-            len(set(self.inputs)) == len(self.inputs) == len(self.starts), "each input needs its cells, once"
-        )
+        require_distinct(self.inputs)
+        require(len(self.inputs) == len(self.starts), "each input needs its cells")
         require(all(source.view != "category" for source in self.inputs), "a category has no cells")
         for starts in self.starts:
             quantile_grid.require_cells(starts, self.level - 1)
@@ -164,19 +217,8 @@ class CountCells(Question, tag="count-cells"):
             for source in self.inputs
         )
 
-    def meaning(self, packed: bytes) -> bytes:
+    def meaning(self) -> bytes:
         return digest(*map(str.encode, self.topics()), *(starts.tobytes() for starts in self.starts))
-
-
-class CountBins(Question, tag="count-bins"):
-    """Training rows in each bin of each feature, whatever their class. Then for each feature, 1 if it all
-    but gives the label at this site; and lastly 1 if the site has the rows to tell."""
-
-    def layout(self, scope: Scope) -> Layout:
-        widths = scope.agreed.widths
-        return Layout(
-            Segment("rows", (int(widths.sum()),), noise=COUNT_NOISE), Segment("leaks", (len(widths) + 1,))
-        )
 
 
 class SumLosses(RoundQuestion, tag="sum-losses"):

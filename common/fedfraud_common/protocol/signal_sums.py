@@ -78,7 +78,7 @@ class SignalTotal(Fact, tag="signal-total"):
         require(self.padded.shape == (self.part.length,), "the total is not of its part's length")
         return self
 
-    def meaning(self, packed: bytes) -> bytes:
+    def meaning(self) -> bytes:
         """Only the true total can be read, so its length must not give later sums fresh noise."""
         return digest(self.tag.encode())
 

@@ -4,19 +4,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedfraud_common.arrays import Doubles
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.columns import Kind
-from fedfraud_common.features.schema import Schema
+from fedfraud_common.features.schema import Feature, Schema
 from fedfraud_common.job import Job
 from fedfraud_common.limits import MAX_ROWS, MIN_COHORT, MIN_ROWS
 from fedfraud_common.metrics.drift import Shares
-from fedfraud_common.protocol.questions import CountBins, CountEdges, UseSchema
+from fedfraud_common.protocol.bins import CountBins
+from fedfraud_common.protocol.questions import CountEdges, Totals, UseSchema
 from fedfraud_server.preparation.categories import describe_categories
 from fedfraud_server.preparation.column_agreement import agree_columns, inputs_of, telling_columns
 from fedfraud_server.preparation.quantiles import describe_numbers
 from fedfraud_server.preparation.signals import share_signals
 from fedfraud_server.preparation.site_comparison import compare_sites
-from fedfraud_server.preparation.split import Totals, split_rows
+from fedfraud_server.preparation.split import split_rows
 from fedfraud_server.runtime.progress import Progress
 from fedfraud_server.secagg.federation import Federation
 
@@ -56,13 +58,13 @@ def prepare(federation: Federation, job: Job, progress: Progress) -> Prepared:
             f"The sites hold about {nodes:,.0f} nodes and {edges:,.0f} edges; "
             f"about {outside:,.0f} more lead outside their site"
         )
-    schema = _schema(federation, job, kinds, progress)
+    schema, shares = _features(federation, job, kinds, progress)
     federation.tell(UseSchema(agreed=schema, rows=totals.rows, frauds=totals.frauds))
     progress.note(
         f"Training on about {totals.rows:,} rows with {totals.frauds:,} frauds, "
         f"and {len(schema.features)} features"
     )
-    return Prepared(schema, totals, _shares(federation, schema, progress), period)
+    return Prepared(schema, totals, shares, period)
 
 
 def open_columns(federation: Federation, job: Job, progress: Progress) -> dict[str, Kind]:
@@ -87,31 +89,33 @@ def open_columns(federation: Federation, job: Job, progress: Progress) -> dict[s
     return kinds
 
 
-def _schema(federation: Federation, job: Job, kinds: dict[str, Kind], progress: Progress) -> Schema:
+def _features(
+    federation: Federation, job: Job, kinds: dict[str, Kind], progress: Progress
+) -> tuple[Schema, tuple[Shares, ...]]:
     inputs = inputs_of(job, kinds)
     found = describe_numbers(federation, [each for each in inputs if each.view != "category"], job.bins)
     found |= describe_categories(federation, [each for each in inputs if each.view == "category"])
-    if not found:
+    proposed = tuple(found[source] for source in inputs if source in found)
+    if not (firm := proposed and _firm(federation, Schema(features=proposed), progress)):
         raise FedfraudError("no column varies over enough rows and sites, so there is nothing to learn from")
-    if unused := sorted({source.column for source in inputs} - {source.column for source in found}):
+    features, rows = zip(*firm, strict=True)
+    if unused := sorted({source.column for source in inputs} - {feature.column for feature in features}):
         progress.note(
             f"Left out as constant, or as having only values that are rare or held by fewer than "
             f"{MIN_COHORT} sites: {', '.join(unused)}"
         )
-    return Schema(features=tuple(found[source] for source in inputs if source in found))
+    believed = (np.where(counts >= MIN_ROWS, counts.round(), 0).astype(np.int64) for counts in rows)
+    return Schema(features=features), tuple(Shares.of_counts(each, first_apart=True) for each in believed)
 
 
-def _shares(federation: Federation, schema: Schema, progress: Progress) -> tuple[Shares, ...]:
+def _firm(federation: Federation, proposed: Schema, progress: Progress) -> list[tuple[Feature, Doubles]]:
     """The same sum says which columns most sites find to give the label away."""
-    total = federation.sum(CountBins())
+    total = federation.sum(question := CountBins(proposed=proposed))
     *leaks, judges = total["leaks"]
-    for feature, votes in zip(schema.features, leaks, strict=True):
+    for feature, votes in zip(proposed.features, leaks, strict=True):
         if votes and 2 * votes >= judges:
             progress.warn(
                 f"Column {feature.name!r} alone all but gives the label. If it is filled in only after "
                 "a fraud is known, add it to the job's `ignore`"
             )
-    rows = np.where(total["rows"] >= MIN_ROWS, total["rows"].round(), 0).astype(np.int64)  # Less is noise.
-    return tuple(
-        Shares.of_counts(each, first_apart=True) for each in np.split(rows, schema.widths.cumsum()[:-1])
-    )
+    return question.firm_features(total)

@@ -11,7 +11,7 @@ from fedfraud_common.features.schema import DAY, Input
 from fedfraud_common.features.signals import as_day
 from fedfraud_common.job import Job
 from fedfraud_common.limits import MIN_COHORT, MIN_ROWS
-from fedfraud_common.protocol.questions import CountHolders, CountRows, SplitRows
+from fedfraud_common.protocol.questions import CountHolders, CountRows, SplitRows, Totals
 from fedfraud_server.preparation.quantiles import Distribution, card_counter, distributions
 from fedfraud_server.preparation.window import check_window, window_start
 from fedfraud_server.runtime.progress import Progress
@@ -19,29 +19,6 @@ from fedfraud_server.secagg.federation import Federation
 
 _TIME_STEPS = 1000
 _LEAST_TRAINING_SHARE = 0.25
-
-
-@dataclass(frozen=True)
-class Totals:
-    """From noisy counts, so each may be off by a few rows."""
-
-    legitimate: int
-    frauds: int
-    validation_legitimate: int
-    validation_frauds: int
-
-    @property
-    def rows(self) -> int:
-        """Training rows."""
-        return self.legitimate + self.frauds
-
-    @property
-    def trains(self) -> bool:
-        return min(self.frauds, self.legitimate) >= MIN_ROWS
-
-    @property
-    def validates(self) -> bool:
-        return min(self.validation_frauds, self.validation_legitimate) >= MIN_ROWS
 
 
 @dataclass(frozen=True)
@@ -129,9 +106,7 @@ def split_rows(
 
     def count(split: SplitRows) -> tuple[Totals, tuple[str, str] | None]:
         federation.tell(split)
-        rows = federation.sum(CountRows())["rows"].clip(0).round().astype(int)
-        rows[1] *= bool(split.share or split.validate_during)
-        return Totals(*rows.ravel().tolist()), timeline.period(split) if timeline else None
+        return Totals.of(federation.sum(CountRows()), split), timeline.period(split) if timeline else None
 
     if job.validation:
         totals, period = count(split)

@@ -13,10 +13,9 @@ from fedfraud_common.features.signals import as_day
 from fedfraud_common.job import Job
 from fedfraud_common.metrics.drift import Shares
 from fedfraud_common.predictors import AnyPredictor
-from fedfraud_common.protocol.questions import KeepPredictor, SplitRows, UseSchema
+from fedfraud_common.protocol.questions import KeepPredictor, SplitRows, Totals, UseSchema
 from fedfraud_server.preparation.column_agreement import inputs_of
 from fedfraud_server.preparation.prepare import Prepared, open_columns
-from fedfraud_server.preparation.split import Totals
 from fedfraud_server.private import boost, descent, scores
 from fedfraud_server.private.lesson import Lesson
 from fedfraud_server.private.preparation import count_rows, describe_features

@@ -14,9 +14,8 @@ from fedfraud_common.limits import MIN_ROWS
 from fedfraud_common.metrics.losses import least_loss
 from fedfraud_common.predictors import AnyPredictor
 from fedfraud_common.protocol.layout import Sums
-from fedfraud_common.protocol.questions import RowSet, SumLosses
+from fedfraud_common.protocol.questions import RowSet, SumLosses, Totals
 from fedfraud_common.serialization import Record
-from fedfraud_server.preparation.split import Totals
 from fedfraud_server.runtime.checkpoint import CheckpointFile
 from fedfraud_server.runtime.outcome import Round
 from fedfraud_server.runtime.progress import Progress

@@ -31,7 +31,7 @@ from fedfraud_common.protocol.messages import (
     Unseal,
 )
 from fedfraud_common.protocol.parcels import Parcel, SealSignals
-from fedfraud_common.protocol.questions import Fact, Question, UseSchema
+from fedfraud_common.protocol.questions import Fact, Question, UseSchema, Vouch
 from fedfraud_common.secagg.masking import WORD
 from fedfraud_common.secagg.roster import Roster
 from fedfraud_server.runtime.outcome import Traffic
@@ -122,7 +122,10 @@ class Federation:
                 if len(body) != total.nbytes:
                     raise RefusedError({name: "sent a sum of the wrong length"})
                 total += np.frombuffer(body, WORD)
-            return layout.decode(total, len(cohort or self.nodes))
+            sums = layout.decode(total, len(cohort or self.nodes))
+            if layout.vouched:
+                self.tell(Vouch(question=np.frombuffer(packed, np.uint8), total=total))
+            return sums
 
         return self._persist(add_up)
 

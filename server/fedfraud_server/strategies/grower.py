@@ -12,7 +12,7 @@ import numpy as np
 from fedfraud_common.arrays import Bools, Doubles, Ints
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import GrownJob
-from fedfraud_common.limits import MAX_NODES
+from fedfraud_common.limits import MAX_NODES, MIN_ROWS
 from fedfraud_common.protocol.candidates import (
     NO_SPLIT,
     CountHashes,
@@ -94,7 +94,7 @@ class Grower:
         first, whole = Side(*(part[:, :-1] for part in both)), Side(*(part[:, -1:] for part in both))
         second = Side(whole.gradient - first.gradient, whole.hessian - first.hessian)
         gains = rule.gain(first, second, whole)
-        gains *= self._plan.smaller_side(sums["rows"]) >= self._job.min_leaf
+        gains *= self._plan.smaller_side(sums["rows"]) >= MIN_ROWS
         best = gains.argmax(axis=1)
         splits = gains[nodes, best] > 0
         sides = Side(

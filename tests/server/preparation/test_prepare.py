@@ -122,7 +122,7 @@ def test_bins_rest_on_ten_rows_and_scaling_is_robust():
 
 
 def test_at_most_255_categories_get_a_code():
-    table = payments(9000).assign(shop=[f"shop {n % 400}" for n in range(9000)])
+    table = payments(18_000).assign(shop=[f"shop {n % 400}" for n in range(18_000)])
     (shop,) = (
         f
         for f in fedfraud.simulate(table, "fraud", trees=1).model.model.encoder.features

@@ -66,6 +66,6 @@ class BoostTrainer(GrownTrainer):
 
         pieces = parallel.each(draw, parallel.chunks(len(self.labels), _CHUNK_ROWS) or [slice(0, 0)])
         kept, terms = map(np.concatenate, zip(*pieces, strict=True))
-        terms[:, 2] = kept < len(self.material.training)
+        terms[:, 2] = self.counted[kept]
         sample = Sample(self._record_bins.take(kept, axis=0), self.keys[kept], terms)
         return sample, np.array([self._job.row_share]) if sampled else EVERY_ROW

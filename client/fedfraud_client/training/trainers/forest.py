@@ -22,7 +22,7 @@ class ForestTrainer(GrownTrainer):
         self._bootstraps = job.trees > 1
         terms = np.empty((len(self.labels), 3), np.int64)
         terms[:, 0], terms[:, 1] = self.labels.astype(np.int64) << SUM_BITS, 1 << SUM_BITS
-        terms[:, 2] = np.arange(len(terms)) < len(material.training)
+        terms[:, 2] = self.counted
         self._sample = Sample(np.ascontiguousarray(self.bins.T), self.keys, terms)
         self.bins = self._sample.bins.T
 

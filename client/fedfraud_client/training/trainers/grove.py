@@ -15,7 +15,7 @@ from fedfraud_common import parallel
 from fedfraud_common.arrays import Array, Bytes, Floats, Ints, Keys
 from fedfraud_common.features.schema import Schema
 from fedfraud_common.job import GrownJob
-from fedfraud_common.limits import MAX_NODES
+from fedfraud_common.limits import MAX_NODES, MIN_ROWS
 from fedfraud_common.predictors.trees import LEAF, MASK_BYTES, Trees
 from fedfraud_common.protocol.candidates import NO_SPLIT, Plan, Verdicts
 from fedfraud_common.protocol.layout import Terms
@@ -140,7 +140,7 @@ class Grove:
         kept = self._parents, self._turn - len(self._parents), self._histograms
 
         def add_up(some: slice) -> None:
-            count_word = self._job.min_leaf, *draw.factors
+            count_word = MIN_ROWS, *draw.factors
             kernels.sum_candidates(draw.batch, some.start, some.stop, *held, *kept, count_word, sums, rows)
 
         threads = min(parallel.CORES, 1 + len(self._members) * self._plan.columns // _WORK_WORTH_A_THREAD)
@@ -184,9 +184,9 @@ class Grove:
             raise MalformedError("the verdicts are not on the open nodes' candidates")
         split = np.flatnonzero(places != NO_SPLIT)
         proofs = verdicts.proofs[split]
-        enough = (self._plan.smaller_side(proofs) >= self._job.min_leaf).all()
+        enough = (self._plan.smaller_side(proofs) >= MIN_ROWS).all()
         if not (enough and draw.are_true(split, places[split], proofs)):
-            raise MalformedError(f"a split is not shown to leave {self._job.min_leaf} rows on each side")
+            raise MalformedError(f"a split is not shown to leave {MIN_ROWS} rows on each side")
         deepest = self._nodes["depth"][draw.batch.nodes] + 1 >= self._job.depth
         if verdicts.grows[deepest].any() or self._made + 2 * len(split) > MAX_NODES:
             raise MalformedError("the trees would grow past the job's depth, or the limit on nodes")

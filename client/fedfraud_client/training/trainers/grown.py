@@ -11,7 +11,9 @@ from fedfraud_client.training.trainers.base import Answer, Trainer
 from fedfraud_client.training.trainers.gradient_sampling import Sample, enlist
 from fedfraud_client.training.trainers.grove import Grove, describe_features
 from fedfraud_common.arrays import Doubles, Floats
+from fedfraud_common.features import row_hashes
 from fedfraud_common.job import GrownJob
+from fedfraud_common.limits import MIN_ROWS
 from fedfraud_common.predictors.trees import Trees
 from fedfraud_common.protocol.candidates import (
     HASH_CELLS,
@@ -40,6 +42,9 @@ class GrownTrainer(Trainer, ABC):
             self.bins = np.hstack([self.bins, material.schema.bins(synthetic.values)])
         self.labels = np.r_[real.labels, synthetic.labels]
         self.keys = np.r_[real.keys, synthetic.keys]
+        self.counted = np.zeros(len(self.labels), bool)
+        """The rows that count towards `min_leaf`: none that is synthetic."""
+        self.counted[: len(real)] = row_hashes.uniform(row_hashes.mix(real.keys, 2)) * job.min_leaf < MIN_ROWS
         self.grown: list[Trees] = []
         self.count = 0
         """How many trees those are."""
@@ -66,6 +71,9 @@ class GrownTrainer(Trainer, ABC):
         match fact:
             case StartGrowing() if self._sampled is None:
                 self._sampled = fact.sampled
+                self._secrets = replace(
+                    self._secrets, shared=self._secrets.shared.derive("start", fact.meaning())
+                )
             case Verdicts():
                 grove = self._growing()
                 grove.apply(fact, self.bounded(fact.values))

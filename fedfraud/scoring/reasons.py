@@ -10,7 +10,9 @@ from fedfraud_common import attribution
 from fedfraud_common.arrays import Doubles, Floats, Values
 from fedfraud_common.features.schema import Input
 from fedfraud_common.model import Model
+from fedfraud_common.parallel import chunks
 
+_EFFECTS_AT_ONCE = 2**22
 _DAMPED = ("mean", "min", "max", "2-hop mean")
 
 
@@ -27,22 +29,31 @@ def reason_columns(
 
     `cells` are the table's own columns, as they were written. Derived ones are shown from `values`.
     """
-    schema, rows = model.encoder, np.arange(len(values[0]))
+    schema, rows = model.encoder, len(values[0])
     words = model.recipe.columns if model.recipe else {}
     names = pa.array([words.get(name, name) for name in schema.sources])
+    places, sizes = np.empty((count, rows), np.int64), np.empty((count, rows))
+    for some in chunks(rows, _EFFECTS_AT_ONCE // len(names)):
+        effects = score_effects(model, [feature[some] for feature in values])
+        places[:, some] = attribution.strongest(effects, count)
+        sizes[:, some] = np.take_along_axis(effects, places[:, some], axis=0)
+
+    # Only the cells that are shown are spelt out, each column's together.
     derived = {feature.source: (feature, own) for feature, own in zip(schema.features, values, strict=True)}
-    texts = pa.chunked_array(
-        as_text(cells[name] if name in cells else _shown(*derived[name])) for name in schema.sources
-    )
-    effects = score_effects(model, values)
-    reasons, sizes = {}, {}
-    for rank, places in enumerate(attribution.strongest(effects, count), 1):
-        reasons[f"reason_{rank}"] = names.take(pa.array(places, mask=places < 0))
-        reasons[f"value_{rank}"] = texts.take(
-            pa.array(places * len(rows) + rows, mask=places < 0)
-        ).combine_chunks()
-        sizes[f"effect_{rank}"] = pa.array(effects[places, rows], mask=places < 0)
-    return reasons | sizes
+    order = np.argsort(places, axis=None)
+    unused, *shown = np.split(order % max(rows, 1), np.searchsorted(places.ravel()[order], range(len(names))))
+    texts = [
+        as_text(cells[name].take(own) if name in cells else _shown(derived[name][0], derived[name][1][own]))
+        for name, own in zip(schema.sources, shown, strict=True)
+    ]
+    spelt = pa.concat_arrays([pa.nulls(len(unused), pa.string()), *texts]).take(np.argsort(order))
+    columns = {}
+    for rank, own in enumerate(places):
+        columns[f"reason_{rank + 1}"] = names.take(pa.array(own, mask=own < 0))
+        columns[f"value_{rank + 1}"] = spelt.slice(rank * rows, rows)
+    return columns | {
+        f"effect_{rank + 1}": pa.array(sizes[rank], mask=places[rank] < 0) for rank in range(count)
+    }
 
 
 def _shown(source: Input, values: Floats) -> pa.Array:

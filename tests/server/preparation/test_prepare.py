@@ -98,7 +98,7 @@ def test_a_category_means_one_thing_everywhere_and_a_row_scores_the_same_in_any_
 
 def test_bins_rest_on_ten_rows_and_scaling_is_robust():
     table = payments(5000).assign(
-        year=1994 + np.arange(5000) % 3, late=1.7e9 + np.arange(5000) % 977 * 1000.0, constant=4
+        year=1994 + np.arange(5000) % 3, late=1.7e7 + np.arange(5000) % 977 * 10.0, constant=4
     )
     table.loc[:3, "amount"] = 1e12
     features = {

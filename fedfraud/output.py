@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import partial
-from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
@@ -35,7 +35,7 @@ def write_table(batches: Iterable[pa.RecordBatch], path: Path) -> int:
     check_destination(path)
     as_csv = path.suffix.lower() == ".csv"
     pieces = map(_inert, batches) if as_csv else iter(batches)
-    first, rows = next(pieces), 0
+    first = next(pieces)
     if as_csv:
         overwriting.check(path, _csv_mark(first.schema.names))
     elif overwriting.holds_anything(path) and not _is_our_parquet(path):
@@ -46,10 +46,17 @@ def write_table(batches: Iterable[pa.RecordBatch], path: Path) -> int:
             write = partial(pyarrow.csv.write_csv, output_file=file, write_options=_NO_HEADER)
         else:
             schema = first.schema.with_metadata(_PARQUET_MARK)
-            write = stack.enter_context(pyarrow.parquet.ParquetWriter(file, schema)).write_batch
-        for batch in chain([first], pieces):
-            write(batch)
-            rows += batch.num_rows
+            # Measurements seldom repeat, and finding that out would take most of the writer's time.
+            coded = [field.name for field in schema if not pa.types.is_floating(field.type)]
+            write = stack.enter_context(
+                pyarrow.parquet.ParquetWriter(file, schema, use_dictionary=coded)
+            ).write_batch
+        beside = stack.enter_context(ThreadPoolExecutor(1))  # One batch is written while the next is made.
+        writing, rows = beside.submit(write, first), first.num_rows
+        for batch in pieces:
+            writing.result()
+            writing, rows = beside.submit(write, batch), rows + batch.num_rows
+        writing.result()
     return rows
 
 

@@ -9,7 +9,7 @@ from fedfraud_common.metrics.curves import Metrics
 from fedfraud_server.runtime.outcome import Round
 
 WIDTH, HEIGHT = 420, 270
-LEFT, RIGHT, TOP, BOTTOM = 52, WIDTH - 20, 14, HEIGHT - 46
+LEFT, RIGHT, TOP, BOTTOM = 62, WIDTH - 20, 14, HEIGHT - 46
 _MOST_POINTS = 400
 
 

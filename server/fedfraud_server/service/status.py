@@ -41,6 +41,8 @@ class JobStatus(Record):
         with suppress(OSError, ValueError):  # Results may have been tidied away.
             summary = Summary.model_validate_json((results / METRICS_FILE).read_bytes())
         model = summary.model if summary else settings["model"]
+        if settings.get("signals_only"):
+            model = "(signals)"
         return cls(
             id=queued.id,
             label=settings["label"],

@@ -14,6 +14,17 @@ from fedfraud_common.job import Job
 from fedfraud_common.secagg.roster import Roster
 
 
+def records_for(site: Site, policy: Policy, job: Job) -> Records:
+    """With `epsilon` nothing may be guessed, as one row could then change all others, or what is offered."""
+    if not job.epsilon:
+        return site.records()
+    records = site.records().literally()
+    for name, kind in job.resolve(listed_kinds(policy, records)).items():
+        if kind is Kind.EMPTY and not records.contract.may_lack(name):
+            raise SiteError(Code.UNDECLARED_KIND, f"a private job needs `kinds.{name}` in site.toml", name)
+    return records
+
+
 def listed_kinds(policy: Policy, records: Records) -> dict[str, Kind]:
     usable = (name for name in policy.columns if records.contract.kind_of(name) not in ("key", "ignore"))
     return {name: records.kind(name) for name in usable if records.find(name)}
@@ -48,7 +59,7 @@ def inspect(
             site.admit(roster, pin=False)
     columns = last_day = None
     with noting():
-        columns = listed_kinds(policy, records := site.records())
+        columns = listed_kinds(policy, records := records_for(site, policy, job))
         kinds = job.resolve(columns)
         if not problems:
             site.check_roles(job, records)

@@ -5,7 +5,7 @@ It outlives a key epoch, so one site's reconnect costs the others new keys and n
 
 import numpy as np
 
-from fedfraud_client.dry_run import listed_kinds
+from fedfraud_client.dry_run import listed_kinds, records_for
 from fedfraud_client.key_epoch import Epoch
 from fedfraud_client.mandate import check_kinds
 from fedfraud_client.policy import Policy
@@ -33,7 +33,7 @@ class OpenJob:
         self.opening = opening
         self.policy = policy
         self.epoch = epoch
-        self.records = site.records()
+        self.records = records_for(site, policy, opening.job)
         self.columns = listed_kinds(policy, self.records)
         self.facts: list[bytes] = []
         """As they came."""

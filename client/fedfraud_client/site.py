@@ -41,6 +41,9 @@ class Records(Protocol):
 
     def kind(self, name: str) -> Kind: ...
 
+    def literally(self) -> "Records":
+        """The same data, read so that no row has a say in what another becomes."""
+
     def read(self, kinds: Mapping[str, Kind], labelling: Labelling = BINARY) -> Columns: ...
 
 

@@ -57,6 +57,7 @@ class Code(IntEnum):
     NOT_PRIVATE = 73
     OTHER_UNIT = 74
     TOO_FEW_COLLUDERS = 75
+    UNDECLARED_KIND = 76
 
 
 EXPLANATIONS = {
@@ -106,6 +107,7 @@ EXPLANATIONS = {
     Code.EPSILON_SPENT: "has given all the answers that the job's `epsilon` pays for",
     Code.NOT_PRIVATE: "was asked a question that `epsilon` cannot cover",
     Code.OTHER_UNIT: "keeps its privacy budget for another unit; name `entity` as earlier jobs did",
+    Code.UNDECLARED_KIND: "must declare a column under `kinds` in its site.toml, as `epsilon` guesses none",
     Code.TOO_FEW_COLLUDERS: "wants noise that allows for more `colluders` than the job does",
     Code.TOO_SLOW: "could not finish a round within the job's `deadline`",
 }

@@ -66,6 +66,9 @@ class Share:
     def kind(self, name: str) -> Kind:
         return self.kinds[name]
 
+    def literally(self) -> "Share":
+        return self
+
     def read(self, kinds: Mapping[str, Kind], labelling: Labelling = BINARY) -> Columns:
         return {name: self.columns[name][self.rows] for name in kinds}
 

@@ -102,3 +102,18 @@ class PartReader:
             return None
         self.warn(f"Column {name!r} is taken to count seconds. If it does not, declare `time_unit`")
         return "seconds"
+
+
+class LiteralReader(PartReader):
+    """Reads by the contract alone, so that no cell has a say in how another row's is read."""
+
+    def _mark(self, name: str) -> Mark | None:
+        return self.contract.decimal or "."
+
+    def _order(self, name: str) -> DateOrder | None:
+        if self.contract.date_order is None:
+            raise SiteError(Code.AMBIGUOUS, f"a private job needs `date_order` declared for {name!r}", name)
+        return self.contract.date_order
+
+    def _unit(self, name: str) -> TimeUnit | None:
+        return self.contract.time_unit

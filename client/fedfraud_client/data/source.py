@@ -8,7 +8,7 @@ from typing import Literal
 
 from fedfraud_client.data.edges import read_graph
 from fedfraud_client.data.files import Data, find_parts
-from fedfraud_client.data.table import Table
+from fedfraud_client.data.table import LiteralTable, Table
 from fedfraud_common.arrays import Array
 from fedfraud_common.errors import Code, SiteError
 from fedfraud_common.features.columns import BINARY, Kind, Labelling
@@ -72,6 +72,12 @@ class SiteData:
         other = copy.copy(self)
         other._use(self.table.under(contract))
         other.past = self.past and self.past.under(contract)
+        return other
+
+    def literally(self) -> "SiteData":
+        """The same data, read by its contract alone."""
+        other = copy.copy(self)
+        other._use(LiteralTable(self.table.parts, self.contract, self.table.warnings))
         return other
 
     def after(self, past: Past, signals: Signals) -> "SiteData":

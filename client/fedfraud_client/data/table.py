@@ -12,11 +12,11 @@ from fedfraud_client.data import categories, numbers, times
 from fedfraud_client.data.batches import Batch, CellError, Part, trimmed
 from fedfraud_client.data.constants import with_constants
 from fedfraud_client.data.kinds import Guess, guess_kind
-from fedfraud_client.data.part_reader import PartReader
+from fedfraud_client.data.part_reader import LiteralReader, PartReader
 from fedfraud_common import parallel
 from fedfraud_common.arrays import Array
 from fedfraud_common.errors import Code, SiteError
-from fedfraud_common.features.columns import BINARY, Kind, Labelling, column_key
+from fedfraud_common.features.columns import BINARY, GAPS, Kind, Labelling, column_key, plain_text
 from fedfraud_common.features.contract import Contract
 
 _ROWS_WORTH_THREADS = 2000
@@ -33,6 +33,8 @@ _ADVICE = {
 
 
 class Table:
+    _Reader = PartReader
+
     def __init__(self, parts: Sequence[Part], contract: Contract, warnings: list[str] | None = None) -> None:
         self.parts = parts = [with_constants(part, dict.fromkeys(contract.lacks, "")) for part in parts]
         self.contract = contract
@@ -40,7 +42,7 @@ class Table:
         self.names = parts[0].names
         self.warnings = [] if warnings is None else warnings
         """What reading has found so far that the user should know."""
-        self._readers = [PartReader(part, contract, self.warn) for part in parts]
+        self._readers = [self._Reader(part, contract, self.warn) for part in parts]
         self._guesses: dict[str, Guess] = {}
 
     def under(self, contract: Contract) -> "Table":
@@ -120,6 +122,21 @@ class Table:
         if not any(columns.values()):
             raise SiteError(Code.NO_ROWS, f"{self.origin} has a header and no rows")
         return {name: np.frombuffer(column, dtypes[name]) for name, column in columns.items()}
+
+
+class LiteralTable(Table):
+    """For differential privacy: nothing is guessed, so what a row becomes depends on that row alone."""
+
+    _Reader = LiteralReader
+
+    def kind(self, name: str) -> Kind:
+        declared = None if self.contract.may_lack(name) else self.contract.kind_of(name)
+        return Kind(declared) if declared in ("number", "category", "time") else Kind.EMPTY
+
+    def labelling(self, name: str, labelling: Labelling) -> Labelling:
+        """Any second word for legitimate is refused, but `none` would be a gap or not by the other rows."""
+        evident = super().labelling(name, labelling)
+        return labelling if GAPS.intersection(map(plain_text, evident.negative)) else evident
 
 
 class ParsableBatch:

@@ -75,7 +75,40 @@ services:
     depends_on:
       coordinator: { condition: service_healthy }
 
+  # North's scoring service, which follows each refresh, and the store of its cards' history.
+  scoring:
+    <<: *bank
+    profiles: [scoring]
+    command: [serve, /north/site/models/latest.fedfraud, --host, 0.0.0.0, --behind-tls-proxy,
+      --past, /north/data/payments.csv, --signals, /north/site/signals.fedfraud, --state, "redis://store:6379"]
+    environment:
+      FEDFRAUD_TOKEN: ${FEDFRAUD_TOKEN:-}
+      FEDFRAUD_STATE_KEY: ${FEDFRAUD_STATE_KEY:-}
+      NUMBA_CACHE_DIR: /tmp/cache
+    healthcheck: { disable: true }
+    ports: ["127.0.0.1:8080:8080"]
+    networks: [default, store]
+    volumes: ["north:/north:ro"]
+    depends_on:
+      train: { condition: service_completed_successfully }
+      store: { condition: service_healthy }
+
+  store:
+    <<: *locked-down
+    profiles: [scoring]
+    image: redis:7-alpine
+    user: redis
+    command: [redis-server, --appendonly, "yes", --save, "", --dir, /data]
+    healthcheck: { test: [CMD, redis-cli, ping], interval: 5s }
+    restart: unless-stopped
+    networks: [store]
+    volumes: ["store:/data"]
+
+networks:
+  store: { internal: true }
+
 volumes:
+  store:
   coordinator:
   north:
   harbour:

@@ -8,6 +8,7 @@ import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import yaml
 
@@ -15,6 +16,8 @@ import fedfraud
 from fedfraud.cluster import free_port
 from fedfraud_common.files import read_toml
 from fedfraud_common.job import make_job
+from redis_server import RedisServer
+from serving import as_records, serving
 from support import command, eventually, payments, run
 
 ROOT = Path(__file__).parents[2]
@@ -151,6 +154,23 @@ def test_the_compose_files_own_commands_provision_and_train(tmp_path):
         (signals := tmp_path / banks[0] / "site" / "signals.fedfraud").unlink()
         subprocess.run(start("refresh"), env=ENVIRONMENT, check=True, capture_output=True)
         assert signals.exists()
+
+        (tmp_path / "store").mkdir()
+        store = stack.enter_context(RedisServer(tmp_path, local("store", services["store"]["command"])))
+        nearby = {"0.0.0.0": "127.0.0.1", "redis://store:6379": store.url}
+        _, model, *options = (
+            nearby.get(word, word) for word in local("scoring", services["scoring"]["command"])
+        )
+        secret = "a-secret-of-sufficient-length"
+        with serving(Path(model), *options, FEDFRAUD_TOKEN=secret, FEDFRAUD_STATE_KEY=secret) as client:
+            export = tmp_path / banks[0] / "data" / "payments.csv"
+            last = {"records": as_records(pd.read_csv(export, dtype=str)[-1:])}
+            (result,) = client.post(
+                "/score", json=last, headers={"Authorization": f"Bearer {secret}"}
+            ).json()["results"]
+        scores = fedfraud.load(model).score(export, past=False, signals=signals)["score"]
+        assert result["score"] == pytest.approx(scores[-1].as_py())
+
         for job in ("cnn", "forest-merge", "tree-merge"):
             run(
                 "server",

@@ -89,11 +89,13 @@ class Enrichment:
 
     def _key(self) -> str:
         if (key := self._sources.state_key) is None:
-            self._key_file.parent.mkdir(0o700, parents=True, exist_ok=True)
-            with files.in_turn(self._key_file.with_suffix(".lock")):
-                if not self._key_file.exists():
-                    files.write(self._key_file, secrets.token_hex(32), private=True)
-            key = self._key_file.read_text().strip()
+            try:
+                key = _own_key(self._key_file)
+            except OSError as error:
+                raise FedfraudError(
+                    f"cannot keep a key in {self._key_file}: {error.strerror}; "
+                    "give --state-key-file or FEDFRAUD_STATE_KEY"
+                ) from error
         if len(key) < _SHORTEST_KEY:
             raise FedfraudError(f"the state's key must be at least {_SHORTEST_KEY} characters")
         return key
@@ -124,6 +126,15 @@ class Enrichment:
     def forget(self) -> None:
         if self._kept:
             self._kept.history.forget()
+
+
+def _own_key(path: Path) -> str:
+    """Processes that start together must end up with the same one."""
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    with files.in_turn(path.with_suffix(".lock")):
+        if not path.exists():
+            files.write(path, secrets.token_hex(32), private=True)
+    return path.read_text().strip()
 
 
 def signal_columns(scorer: RecordScorer, parsed: Parsed, feed: SignalFeed | None) -> dict[str, Floats]:

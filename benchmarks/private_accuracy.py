@@ -15,12 +15,17 @@ from fedfraud.generators.cards import card_payments
 from harness import public, split
 
 SEEDS = range(3)
+DRAWS = 3
+"""Noise is never seeded, so a private `boost` job runs this often for each seed."""
 DELTA = 1e-6
 
 
 def ours(train, test, label, **job):
-    metrics = fedfraud.simulate(train, label, test=test, **{"sites": 5} | job).metrics.test
-    return metrics.average_precision, metrics.roc_auc
+    draws = DRAWS if job.get("epsilon") and job["model"] == "boost" else 1
+    runs = [
+        fedfraud.simulate(train, label, test=test, **{"sites": 5} | job).metrics.test for _ in range(draws)
+    ]
+    return np.mean([(metrics.average_precision, metrics.roc_auc) for metrics in runs], axis=0)
 
 
 def dp_ebm(train, test, label, epsilon, seed):

@@ -19,8 +19,8 @@ from fedfraud_common.protocol.private_questions import HESSIAN_SCALE, AddTrees, 
 from fedfraud_server.private.descent import fit_linear
 from fedfraud_server.private.lesson import Lesson, turn
 
-_LINEAR_STEPS, _LINEAR_RATE = 30, 2.0
-_EVEN_SIGNAL = 120
+_LINEAR_STEPS, _LINEAR_RATE = 40, 2.0
+_EVEN_SIGNAL = 150
 """With a `signal` of this, the linear start and the trees get half of the budget each."""
 _LINEAR_SHARES = (0.25, 0.95)
 _STEADY_SIGNAL = 60

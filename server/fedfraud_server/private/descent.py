@@ -15,7 +15,7 @@ from fedfraud_server.private.lesson import Lesson, turn
 
 _BOUND = 3.0
 _MOMENTUM = 0.8
-_STEADY_SIGNAL = 700
+_STEADY_SIGNAL = 800
 """With a `signal` of this, steps are half their full length."""
 _STEADY_INTERCEPT_RATE = 1.0
 """The loss curves in the intercept by up to the rarer class's rows, so longer steps would swing."""
@@ -36,7 +36,7 @@ def _descend(
 ) -> Doubles:
     """The mean of the later half of the steps' coefficients, which has less noise than the last."""
     coefficients, velocity, path = np.r_[np.zeros(size - 1), lesson.base_margin], np.zeros(size), []
-    rate *= lesson.trust(share, _STEADY_SIGNAL, 1.5)
+    rate *= lesson.trust(share, _STEADY_SIGNAL, 1.2)
     intercept_rate = min(rate * INTERCEPT_INPUT, _STEADY_INTERCEPT_RATE / INTERCEPT_INPUT)
     rates = np.r_[np.full(size - 1, rate), intercept_rate] / lesson.rarer
     for step in range(steps):

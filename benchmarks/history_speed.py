@@ -1,4 +1,4 @@
-"""Card history beside the same windows in DuckDB's SQL, from one Parquet file to another.
+"""Card history beside the same windows in DuckDB's SQL, in memory and from one Parquet file to another.
 
 Usage: history_speed.py [PAYMENTS]
 """
@@ -12,7 +12,9 @@ import pyarrow.parquet
 
 from fedfraud.features.history import write_history
 from fedfraud_client.data.source import open_table
+from fedfraud_client.training.payments import read_payments
 from fedfraud_common.features.history import FEATURES
+from fedfraud_common.features.recipe import Recipe
 from harness import median_seconds, scratch
 
 ROWS = int(sys.argv[1]) if sys.argv[1:] else 10_000_000
@@ -61,19 +63,32 @@ def payments(rows):
     )
 
 
+def compare(what, ours, theirs):
+    our_seconds, their_seconds = (median_seconds(work, 1) for work in (ours, theirs))
+    print(f"{what}: fedfraud {our_seconds:.1f} s, DuckDB {their_seconds:.1f} s", flush=True)
+
+
+def as_a_site_does(table):
+    recipe = Recipe(entity="card", time="time", amount="amount")
+    return recipe.history_of(read_payments(open_table(table), recipe))
+
+
+# DuckDB may leave the rows in any order, which spares it a sort.
 with scratch() as folder, duckdb.connect(config={"temp_directory": str(folder / "spill")}) as database:
     source, ours, theirs = (folder / f"{name}.parquet" for name in ("payments", "ours", "theirs"))
     write_history(open_table(payments(1000)), "card", "time", "amount", folder / "warm-up.parquet")
-    pyarrow.parquet.write_table(payments(ROWS), source)
+    pyarrow.parquet.write_table(table := payments(ROWS), source)
+    print(f"{len(FEATURES)} features of {ROWS:,} payments")
+    database.from_arrow(table).create_view("payments")
+    compare("In memory", lambda: as_a_site_does(table), lambda: database.sql(SQL).to_arrow_table())
     database.read_parquet(str(source)).create_view("payments")
-    our_seconds = median_seconds(lambda: write_history(open_table(source), "card", "time", "amount", ours), 1)
-    # DuckDB may leave the rows in any order, which spares it a sort.
-    their_seconds = median_seconds(lambda: database.sql(SQL).write_parquet(str(theirs)), 1)
-    samples = [
-        database.read_parquet(str(path)).filter("row % 1000 = 0").order("row").df() for path in (ours, theirs)
-    ]
-np.testing.assert_allclose(
-    *(sample[list(FEATURES)].astype(float) for sample in samples), rtol=1e-4, atol=1e-6
-)
-print(f"{len(FEATURES)} features of {ROWS:,} payments: fedfraud {our_seconds:.1f} s, ", end="")
-print(f"DuckDB {their_seconds:.1f} s, {their_seconds / our_seconds:.1f} times as long")
+    compare(
+        "File to file",
+        lambda: write_history(open_table(source), "card", "time", "amount", ours),
+        lambda: database.sql(SQL).write_parquet(str(theirs)),
+    )
+    found, expected = (
+        database.read_parquet(str(path)).filter("row % 1000 = 0").order("row").df()[list(FEATURES)]
+        for path in (ours, theirs)
+    )
+np.testing.assert_allclose(found.astype(float), expected.astype(float), rtol=1e-4, atol=1e-6)

@@ -1,13 +1,13 @@
 """The history and signal columns of a table that is to be scored."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from fedfraud_client.data.source import SiteData
-from fedfraud_client.data.table import Table
 from fedfraud_client.training.payments import read_payments
-from fedfraud_common.arrays import Array, Floats, Hashes
+from fedfraud_common.arrays import Array, Doubles, Floats, Hashes
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features import row_hashes, signals
 from fedfraud_common.features.history import MEMORY_SECONDS, Payments
@@ -50,18 +50,16 @@ def derived_columns(model: Model, source: SiteData) -> dict[str, Floats]:
     _check_sources(recipe, source)
     if not len(source.table.head(recipe.time)):
         return dict.fromkeys(recipe.columns, np.empty(0, np.float32))
-    payments, past = read_payments(source.table, recipe, model.job.id), None
+    payments, past, doubts = read_payments(source.table, recipe, model.job.id), None, []
     if recipe.has_history and source.past:
         past = read_payments(source.past, recipe, model.job.id)
-        _check_past(past, payments, source.table)
-        for warning in source.past.warnings:
-            source.table.warn(warning)
+        doubts += [*source.past.warnings, *_doubts_of_past(past, payments, source.table.origin)]
     columns = history_after(recipe, past, payments)
     if recipe.signals and source.signals:
-        _check_period(
-            source.signals, signals.last_known_day(payments.instants, recipe.label_delay), source.table
-        )
+        doubts += doubts_of_signals(source.signals, payments.instants, recipe.label_delay)
         columns |= recipe.signals_of(payments, source.signals)
+    for doubt in doubts:
+        source.table.warn(doubt)
     return columns
 
 
@@ -92,25 +90,24 @@ def _ids(payments: Payments) -> Hashes:
     return copies if payments.ids is None else np.where(payments.ids, payments.ids, copies)
 
 
-def _check_past(past: Payments, payments: Payments, table: Table) -> None:
-    first = np.fmin.reduce(payments.instants, initial=np.inf)
-    if not ((past.instants < first) & (past.instants >= first - _QUIET_DAYS * DAY)).any():
-        table.warn(
-            f"The past has no payment in the {_QUIET_DAYS} days before the first of {table.origin}, so "
+def _doubts_of_past(past: Payments, payments: Payments, origin: str) -> Iterator[str]:
+    days_before = (np.fmin.reduce(payments.instants, initial=np.inf) - past.instants) / DAY
+    if not ((days_before > 0) & (days_before <= _QUIET_DAYS)).any():
+        yield (
+            f"The past has no payment in the {_QUIET_DAYS} days before the first of {origin}, so "
             "cards look idle. A query applies to the past too"
         )
     elif not np.isin(payments.cards, past.cards).any():
-        table.warn(f"No card of {table.origin} is in the past; are the cards written in the same way?")
+        yield f"No card of {origin} is in the past; are the cards written in the same way?"
+    elif (reach := np.nanmax(days_before)) < MEMORY_SECONDS / DAY - _QUIET_DAYS:
+        yield f"The past reaches back only {reach:.0f} days, and history looks at 30"
 
 
-def _check_period(shared: SignalTable, known: Array, table: Table) -> None:
+def doubts_of_signals(shared: SignalTable, instants: Doubles, label_delay: float) -> Iterator[str]:
+    """Warnings of payments that draw on days which the table does not cover."""
+    known = signals.last_known_day(instants, label_delay)
     if late := int((known > shared.last_day + _QUIET_DAYS).sum()):
         ends = f"'s latest fraud is of {as_date(shared.last_day)}" if shared.last_day else " is empty"
-        table.warn(
-            f"The signal table{ends}, so {late:,} rows see no recent fraud; renew it with "
-            "`fedfraud server signals`"
-        )
+        yield f"The signal table{ends}, so {late:,} rows see no recent fraud. It needs a refresh"
     if shared.first_day and (early := int((known - signals.MEMORY_DAYS + 1 < shared.first_day).sum())):
-        table.warn(
-            f"The signal table starts on {as_date(shared.first_day)}, so {early:,} rows miss earlier frauds"
-        )
+        yield f"The signal table starts on {as_date(shared.first_day)}, so {early:,} rows miss earlier frauds"

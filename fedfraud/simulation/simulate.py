@@ -14,6 +14,7 @@ from flwr.serverapp.strategy import Strategy
 
 from fedfraud import overwriting
 from fedfraud.reports import publish
+from fedfraud.scoring.derived import doubts_of_signals
 from fedfraud.scoring.detector import Detector
 from fedfraud.simulation import holdout, partitions
 from fedfraud.simulation.comparison import compare_with_others
@@ -27,7 +28,7 @@ from fedfraud_client.training.payments import payment_kinds
 from fedfraud_common import files
 from fedfraud_common.arrays import Doubles
 from fedfraud_common.errors import FedfraudError
-from fedfraud_common.features.columns import Kind, column_key
+from fedfraud_common.features.columns import Kind, column_key, instant_of
 from fedfraud_common.features.contract import Contract
 from fedfraud_common.features.graph import Graph
 from fedfraud_common.features.signals import SIGNALS_FILE, SignalTable
@@ -139,6 +140,10 @@ def simulate(
         scores = trial.scores(outcome.model, shares.values(), signals)
         if test is not None and (leak := trial.leak_warning(everything, the_job)):
             progress.warn(leak)
+        if signals and trial.columns:
+            instants = trial.columns[instant_of(str(the_job.time))]
+            for doubt in doubts_of_signals(signals, instants, the_job.label_delay):
+                progress.warn(doubt)
         summary = headed_by(summary, "test", trial.measure(outcome.model, scores), progress)
         if compare:
             comparison = compare_with_others(the_job, unused, everything, shares, trial, progress)

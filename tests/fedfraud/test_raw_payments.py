@@ -132,11 +132,13 @@ def test_the_commands_score_warn_and_give_an_exports_inputs(trained, out, tmp_pa
 
     monkeypatch.chdir(tmp_path)
     model = out / "model.fedfraud"
-    for name, table in {"past": PAST, "later": LATER, "old": PAST[:999]}.items():
+    for name, table in {"past": PAST, "later": LATER, "old": PAST[:999], "short": PAST[-999:]}.items():
         table.to_csv(f"{name}.csv", index=False)
     assert "latest fraud is of 2026-02-17" in command("score --past past.csv --out s.csv", model, "later.csv")
     np.testing.assert_allclose(pd.read_csv("s.csv").score, trained.test_scores)
     assert "cards look idle" in command("score --past old.csv --out s.csv", model, "later.csv")
+    assert "only 5 days" in command("score --past short.csv --out s.csv", model, "later.csv")
+    assert any("latest fraud is of" in warning for warning in trained.metrics.warnings)
     precision = f"{trained.metrics.test.average_precision:.3f}"
     assert precision in command("evaluate --past past.csv", model, "later.csv")
     assert "alerts" in command("calibrate --no-past --out ours.fedfraud", model, "past.csv")

@@ -20,11 +20,14 @@ from fedfraud_common.features.contract import Contract
 
 
 def select(table: Table, query: str, folder: Path | None) -> Part:
-    """The result, in a file that has no name and so ends with this process."""
+    """The result, in a file that is open but has no name left, and so ends with the part."""
     zone = table.contract.zone or guess_zone(table, table.names)
     table = table.under(Contract(zone=zone))
-    result = tempfile.TemporaryFile()  # noqa: SIM115 - the part keeps it open
-    with sql.connect() as database, tempfile.NamedTemporaryFile(prefix="fedfraud-") as stored:
+    with (
+        sql.connect() as database,
+        tempfile.NamedTemporaryFile(prefix="fedfraud-") as stored,
+        tempfile.NamedTemporaryFile(prefix="fedfraud-") as result,
+    ):
         if [statement.type for statement in database.extract_statements(query)] != [
             duckdb.StatementType.SELECT
         ]:
@@ -39,7 +42,7 @@ def select(table: Table, query: str, folder: Path | None) -> Part:
             _write(sql.batches(database, query), result)
         except (OSError, pa.ArrowException) as error:  # What DuckDB finds past the first rows comes so.
             raise SiteError(Code.UNREADABLE_DATA, f"DuckDB: {error}") from error
-    return ParquetFile(pa.PythonFile(result, "r"), f"the query on {table.origin}")
+        return ParquetFile(pa.OSFile(result.name), f"the query on {table.origin}")
 
 
 def _write(batches: Iterator[pa.RecordBatch], file: IO[bytes]) -> None:

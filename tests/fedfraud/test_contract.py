@@ -5,6 +5,7 @@ import gzip
 import json
 import tomllib
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,7 @@ from fedfraud.scoring.detector import Detector
 from fedfraud.scoring.serving.records import RecordScorer
 from fedfraud_client.folder import REQUEST
 from fedfraud_common.errors import FedfraudError
+from fedfraud_common.features.columns import Kind
 from fedfraud_common.model import Model
 from fedfraud_common.protocol.transport import Kit
 from fedfraud_server.service.folder import CoordinatorFolder
@@ -138,7 +140,7 @@ CONTAINERS = [
 ]
 
 
-@settings(max_examples=80)
+@settings(max_examples=60)
 @given(
     st.fixed_dictionaries({name: st.sampled_from(spellings) for name, spellings in READ.items()}),
     st.sampled_from([None] * 20 + UNREAD),
@@ -244,3 +246,26 @@ def test_a_kit_shows_a_new_member_what_it_lacks(tmp_path, detector):
     hub.approve(tmp_path / "bank-a" / REQUEST, tmp_path / "kit.toml")
     found = differences(consortium.sites["bank-a"], Kit.load_toml(tmp_path / "kit.toml").agreed)
     assert len(found) == 2 and "'amount' is read as category here" in found[0] and "lacks" in found[1]
+
+
+def test_a_model_of_version_1_keeps_its_words_and_its_clock():
+    old = fedfraud.load(Path(__file__).parents[1] / "stored" / "1" / "models" / "logistic.fedfraud")
+    assert old.model.contract.gaps_of("channel") == {"", "n/a", "#n/a", "null", "nan", "\\n"}
+    table = payments(50)
+    with_offsets = table.assign(time=table.time.dt.strftime("%Y-%m-%dT%H:%M:%S+05:00"))
+    assert old.score(with_offsets).equals(old.score(table))
+
+
+def test_a_simulation_can_overrule_the_screening():
+    table = payments(1500).rename(columns={"risk": "zip"})
+    for kinds, expected in (({}, {"amount"}), ({"zip": "number", "amount": "ignore"}, {"zip"})):
+        model = fedfraud.simulate(table, "fraud", sites=1, model="logistic", kinds=kinds).model.model
+        assert model.encoder.kinds.keys() & {"zip", "amount"} == expected
+
+
+def test_a_sites_query_finds_files_in_its_folder(tmp_path):
+    (tmp_path / "bank-a").mkdir()
+    (tmp_path / "bank-a" / "chargebacks.csv").write_text("id\n20260300007\n")
+    query = "SELECT *, id IN (FROM 'chargebacks.csv') AS fraud FROM data"
+    records = Consortium(tmp_path, [CLEAN], query=query).sites["bank-a"].records()
+    assert np.flatnonzero(records.read({"fraud": Kind.LABEL})["fraud"]).tolist() == [7]

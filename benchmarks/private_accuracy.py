@@ -16,16 +16,13 @@ from harness import public, split
 
 SEEDS = range(3)
 DRAWS = 3
-"""Noise is never seeded, so a private `boost` job runs this often for each seed."""
+"""Noise is never seeded, so each table's first job runs this often for each seed."""
 DELTA = 1e-6
 
 
 def ours(train, test, label, **job):
-    draws = DRAWS if job.get("epsilon") and job["model"] == "boost" else 1
-    runs = [
-        fedfraud.simulate(train, label, test=test, **{"sites": 5} | job).metrics.test for _ in range(draws)
-    ]
-    return np.mean([(metrics.average_precision, metrics.roc_auc) for metrics in runs], axis=0)
+    metrics = fedfraud.simulate(train, label, test=test, **{"sites": 5} | job).metrics.test
+    return metrics.average_precision, metrics.roc_auc
 
 
 def dp_ebm(train, test, label, epsilon, seed):
@@ -48,24 +45,29 @@ def show(data, method, results):
     print(f"| {data} | {method} | {' | '.join(cells)} |", flush=True)
 
 
-def table(name, rows, label, epsilons, others_at):
-    parts = [(*split(rows, label, seed), label) for seed in SEEDS]
-    runs = [("boost", epsilon) for epsilon in (*epsilons, None)]
-    for model, epsilon in runs + [(model, epsilon) for model in ("logistic", "cnn") for epsilon in others_at]:
-        results = [ours(*part, model=model, epsilon=epsilon, seed=seed) for seed, part in enumerate(parts)]
+def table(name, rows, label, epsilon, others):
+    """Every method at `epsilon`, and `boost` at the others too."""
+    parts = list(enumerate((*split(rows, label, seed), label) for seed in SEEDS))
+
+    def run(model, epsilon, draws=1):
+        job = {"model": model, "epsilon": epsilon}
+        results = [np.mean([ours(*part, seed=seed, **job) for _ in range(draws)], 0) for seed, part in parts]
         show(name, f"`{model}`, ε = {epsilon}", results)
-    for epsilon in others_at:
-        show(
-            name, f"DP-EBM, ε = {epsilon}", [dp_ebm(*part, epsilon, seed) for seed, part in enumerate(parts)]
-        )
+
+    run("boost", epsilon, DRAWS)
+    for other in others:
+        run("boost", other)
+    show(name, f"DP-EBM, ε = {epsilon}", [dp_ebm(*part, epsilon, seed) for seed, part in parts])
+    run("logistic", epsilon)
+    run("cnn", epsilon)
 
 
 def ulb():
-    table("ULB", public("ulb/creditcard.parquet"), "Class", (0.5, 1, 8), (1, 8))
+    table("ULB", public("ulb/creditcard.parquet"), "Class", 1, (8, 0.5))
 
 
 def adult():
-    table("Adult", public("adult/adult.parquet"), "income", (0.1, 0.5, 1, 8), (0.5,))
+    table("Adult", public("adult/adult.parquet"), "income", 0.5, (0.1, 1))
 
 
 def cards():
@@ -81,7 +83,7 @@ def cards():
 
     job = {"model": "boost", "entity": "card_number", "ignore": ["bank", "merchant_id"]}
     parts = [([payments(seed, bank) for bank in range(5)], payments(100 + seed)) for seed in SEEDS]
-    for epsilon in (1, 8, None):
+    for epsilon in (1, 8):
         results = [
             ours(pd.concat(banks), test, "is_fraud", partition="by:bank", epsilon=epsilon, seed=seed, **job)
             for seed, (banks, test) in enumerate(parts)

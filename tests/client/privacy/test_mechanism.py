@@ -44,7 +44,7 @@ def federation_of(consortium, job_id="job", **settings):
 
 
 def epsilon_of_zcdp(rho):
-    """Corollary 13 of "The Discrete Gaussian for Differential Privacy", solved for ε."""
+    """The conversion in "The Discrete Gaussian for Differential Privacy", solved for ε."""
 
     def at_order(order):
         return order * rho + math.log1p(-1 / order) - (math.log(DELTA) + math.log(order)) / (order - 1)

@@ -31,9 +31,10 @@ def dp_ebm(train, test, label, epsilon, seed):
 
     with warnings.catch_warnings(action="ignore"):
         model = DPExplainableBoostingClassifier(epsilon=epsilon, delta=DELTA, random_state=seed)
-        scores = model.fit(train.drop(columns=label), train[label]).predict_proba(test.drop(columns=label))[
-            :, 1
-        ]
+        known, unknown = (
+            rows.drop(columns=label).fillna("blank") for rows in (train, test)
+        )  # It takes no gaps.
+        scores = model.fit(known, train[label]).predict_proba(unknown)[:, 1]
     return average_precision_score(test[label], scores), roc_auc_score(test[label], scores)
 
 

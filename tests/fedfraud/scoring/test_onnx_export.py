@@ -74,3 +74,8 @@ def test_lower_case_is_all_that_a_caller_must_do_to_a_category():
             table[:4].assign(shop=["742.0", "0000742", "0", "07x"]),
         ):
             assert_agrees(to_onnx(detector.model), detector, rows)
+
+
+def test_the_random_splits_and_linear_start_of_a_private_model():
+    detector = fedfraud.simulate(payments(4000), "fraud", sites=3, epsilon=8, trees=20).model
+    assert_agrees(to_onnx(detector.model), detector, awkward(payments(1500, 1)))

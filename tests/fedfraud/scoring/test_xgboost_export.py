@@ -84,3 +84,9 @@ def test_any_cut_with_gaps_on_either_side_is_kept(detector, tmp_path, monkeypatc
 def test_other_models_are_refused(name):
     with pytest.raises(fedfraud.FedfraudError, match="boosted trees"):
         to_xgboost(Model.load(ROOT / "tests" / "stored" / "1" / "models" / f"{name}.fedfraud"))
+
+
+def test_the_random_splits_and_linear_start_of_a_private_model(tmp_path, monkeypatch):
+    detector = fedfraud.simulate(awkward(6000, 0), "fraud", sites=3, epsilon=8, trees=20).model
+    names = documented_run(detector.model, table := awkward(1000, 1), tmp_path, monkeypatch)
+    np.testing.assert_allclose(names["scores"], detector.score(table).score, rtol=1e-4, atol=1e-6)

@@ -71,7 +71,7 @@ def contrast(first: Doubles, second: Doubles, frauds: Bools, cards: Hashes | Non
             for of_pairs, of_frauds in models
         )
         differences.append(one - other)
-    lows, highs = np.quantile(differences, [0.025, 0.975], axis=0)
+    lows, highs = np.quantile(differences, [0.025, 0.975], axis=0).round(9) + 0  # A tie is exactly 0.
     firsts, seconds = (_measure(Curve.of_scores(scores, frauds)) for scores in (first, second))
     precision, area = (
         Difference(first=firsts[m], second=seconds[m], low=lows[m], high=highs[m]) for m in (0, 1)

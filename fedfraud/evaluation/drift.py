@@ -124,7 +124,9 @@ def _feature_changes(feature: Feature, shares: Shares, values: Floats, bins: Arr
         yield Change(column=name, kind="gaps", text=f"{name} is blank in {found}")
     if shift := _shift(name, shares, bins):
         yield shift
-    for cut in range(2, len(then)) if feature.view == "number" else ():
+    if feature.view != "number" or shares.least > _TAIL:  # The tails are not known.
+        return
+    for cut in range(2, len(then)):
         bound = f"{feature.bin_starts[shares.starts[cut - 1] - 1]:.4g}"
         for runs, side in ((slice(cut, None), f"{bound} or more"), (slice(1, cut), f"below {bound}")):
             if then[runs].sum() <= _TAIL and (found := changed(runs, _TAIL_ODDS)):

@@ -60,7 +60,8 @@ def test_every_experiment_file_names_known_settings(path):
     for cell in (cell for study in experiment.study for cell in experiment.cells(study, ROOT)):
         settings = cell.runs[0].settings
         assert (
-            settings.keys() - of_the_runner <= JOBS.get(settings["model"], JOBS["agnn"]).model_fields.keys()
+            settings.keys() - of_the_runner
+            <= JOBS.get(settings.get("model", "boost"), JOBS["agnn"]).model_fields.keys()
         )
 
 

@@ -192,7 +192,8 @@ def read_rows(source: SiteData, job: Job, progress: Progress) -> Share:
 def _choose_columns(table: Table, job: Job, progress: Progress) -> tuple[Contract, dict[str, Kind]]:
     """What `client init` would list, and whatever else the job names, as the sites would agree on it."""
     for name in job.named_columns:
-        table.require(name)
+        if not (job.recipe and column_key(name) in job.recipe.columns):
+            table.require(name)
     table = table.under(Contract(kinds=dict.fromkeys(job.categorical, "category")))
     unread = [name for name in job.named_columns if column_key(name) not in job.required_columns]
     contract, verdicts = settle(table, job.required_columns.values(), job.time, job.label, unread)

@@ -20,6 +20,8 @@ IS_LATER = PAYMENTS.time >= START + pd.Timedelta(days=48)
 PAST, LATER = PAYMENTS[~IS_LATER], PAYMENTS[IS_LATER]
 JOB = RAW_JOB | {"trees": 40, "learning_rate": 0.2}
 
+pytestmark = pytest.mark.filterwarnings("ignore:The signal table")  # It ends with PAST.
+
 
 @pytest.fixture(scope="module")
 def out(tmp_path_factory):
@@ -104,6 +106,13 @@ def test_stored_history_columns_are_derived_afresh(trained, tmp_path):
     write_history(open_table(PAST), "card_id", "time", "amount", tmp_path / "stored.parquet")
     found = fedfraud.simulate(tmp_path / "stored.parquet", sites=3, **JOB)
     np.testing.assert_array_equal(scores(found, LATER, PAST).score, trained.test_scores)
+
+
+def test_a_raw_or_a_derived_column_can_be_ignored():
+    ignored = {"amount", "time", "mean_last_day"}
+    found = fedfraud.simulate(PAST, sites=3, ignore=sorted(ignored), **JOB)
+    assert not ignored & found.model.model.encoder.kinds.keys()
+    assert scores(found, LATER, PAST, reasons=1).score[LATER.fraud == 1].mean() > 0.2
 
 
 def test_a_model_never_scores_without_its_past_or_its_signals(trained):

@@ -60,12 +60,16 @@ def exit_on_stop_signal() -> None:
 
 def warm_up_in_background(log: logging.Logger) -> None:
     def work() -> None:
-        from fedfraud.simulation.warm_up import warm_up
+        from fedfraud.rehearsal import rehearse
 
         try:
-            warm_up()
+            rehearse()
             log.info("Warmed up")
-        except (FedfraudError, RuntimeError) as error:  # The process may be stopping.
+        except (
+            FedfraudError,
+            OSError,
+            RuntimeError,
+        ) as error:  # It may be stopping, or have no scratch folder.
             log.info("Not warmed up: %s", error)
 
     threading.Thread(target=work, name="fedfraud-warm-up", daemon=True).start()

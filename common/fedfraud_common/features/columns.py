@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Set
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import lru_cache
 
 import mmh3
 
@@ -31,6 +32,7 @@ class Kind(StrEnum):
     IDENTITY = "identity"  # uint64 hashes that never leave the site; 0 is a gap
 
 
+@lru_cache(4096)
 def column_key(name: str) -> str:
     """Names match whatever their case or spacing: `Card Type` and ` card_type` are one."""
     return "_".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())

@@ -27,11 +27,11 @@ def content_of(parts: Sequence[bytes]) -> RecordDict:
 
 def parts_of(message: Message) -> list[bytes]:
     try:
-        parts = message.content.config_records[_RECORD][_PARTS]
+        parts = message.content[_RECORD][_PARTS]
     except (KeyError, ValueError) as error:
         raise MalformedError("not a fedfraud message") from error
     found = [part for part in parts if isinstance(part, bytes)] if isinstance(parts, list) else []
-    if found != parts:
+    if not isinstance(parts, list) or len(found) != len(parts):
         raise MalformedError("not a fedfraud message")
     return found
 

@@ -24,16 +24,13 @@ WORD = np.dtype("<i8")
 NEIGHBOURS = 30
 _CHUNK_WORDS = 32768  # Small enough to stay in the processor's cache.
 _TAG_BYTES = 16
+_SHA256 = hashes.SHA256()
 _ZEROS = memoryview(bytes(_CHUNK_WORDS * WORD.itemsize))
 
 
 def digest(*parts: bytes) -> bytes:
     """SHA-256 of the parts, with lengths so that no two lists of parts share an input."""
-    state = hashes.Hash(hashes.SHA256())
-    for part in parts:
-        state.update(len(part).to_bytes(8, "big"))
-        state.update(part)
-    return state.finalize()
+    return hashes.Hash.hash(_SHA256, b"".join([len(part).to_bytes(8) + part for part in parts]))
 
 
 def neighbours(name: str, ring: Sequence[str]) -> list[str]:
@@ -55,7 +52,7 @@ class Masks:
         for peer, public in peers.items():
             shared = key.exchange(X25519PublicKey.from_public_bytes(public))
             pair = digest(b"fedfraud pair", *(site.encode() for site in sorted((name, peer))))
-            self._pairs[peer] = Secret(HKDF(hashes.SHA256(), length=32, salt=epoch, info=pair).derive(shared))
+            self._pairs[peer] = Secret(HKDF(_SHA256, length=32, salt=epoch, info=pair).derive(shared))
 
     def hide(self, words: Ints, peers: Iterable[str], occasion: bytes) -> bytes:
         """Mask `words`, in place. The peers must know the same `occasion`, and never use it again."""

@@ -1,10 +1,11 @@
 """A secret, and the keys, random words and noise that follow from it by HKDF and AES-256."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms, modes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
 
@@ -36,8 +37,11 @@ class Secret:
         """A uniform 64-bit word for each place, whichever other places are asked for."""
         blocks = np.zeros((places.size, 2), np.int64)
         blocks[:, 0] = places.ravel()
-        encrypted = Cipher(algorithms.AES(self.key), modes.ECB()).encryptor().update(blocks.tobytes())
-        return np.frombuffer(encrypted, np.uint64)[::2].reshape(places.shape)
+        return np.frombuffer(self._blocks.update(blocks.tobytes()), np.uint64)[::2].reshape(places.shape)
+
+    @cached_property
+    def _blocks(self) -> CipherContext:
+        return Cipher(algorithms.AES(self.key), modes.ECB()).encryptor()
 
     def normal(self, count: int, deviation: float) -> Floats:
         """Gaussian draws, by the Box-Muller transform."""

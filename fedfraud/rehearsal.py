@@ -1,0 +1,50 @@
+"""A made-up job that a waiting site or coordinator runs by itself, so that its first real one starts warm."""
+
+import gc
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+from fedfraud_client.folder import SiteFolder
+from fedfraud_client.gate import Gate
+from fedfraud_client.transport.app import client_app
+from fedfraud_common.job import make_job
+from fedfraud_common.protocol import flower
+from fedfraud_common.secagg import identity
+from fedfraud_common.secagg.roster import Roster
+from fedfraud_server.app import run_task
+from fedfraud_server.grids.in_process import InProcessGrid
+from fedfraud_server.runtime.progress import Progress
+from fedfraud_server.training import Task
+
+_ROWS = 600
+
+
+def rehearse() -> None:
+    """Load the libraries, kernels and records' validators of a default job, on CSV and on Parquet."""
+    with tempfile.TemporaryDirectory(prefix="fedfraud-rehearsal-") as scratch:
+        root, numbers = Path(scratch), np.random.default_rng(0).random(_ROWS)
+        table = pa.table({"x": numbers, "kind": np.where(numbers > 0.5, "a", "b"), "y": (numbers > 0.6) * 1})
+        pyarrow.csv.write_csv(table, root / "rows.csv")
+        pyarrow.parquet.write_table(table, root / "rows.parquet")
+        sites = [
+            SiteFolder.create(
+                root / kind, f"rehearsal-{kind}", str(root / f"rows.{kind}"), None, {"min_cohort": 2}
+            )[0]
+            for kind in ("csv", "parquet")
+        ]
+        for site in sites:
+            site.log.disabled = True
+        roster = Roster(keys={site.name: identity.public_text(site.key) for site in sites})
+        gates = {flower.node_id(site.name): Gate(site) for site in sites}
+        job = make_job({"label": "y", "trees": 9, "depth": 2})
+        with InProcessGrid(client_app(lambda context: gates[context.node_id]), gates) as grid:
+            run_task(grid, Task("rehearsal", job, roster, Progress(), checkpoint=root / "checkpoint")).save(
+                root
+            )
+    gc.collect()
+    gc.freeze()  # All that is loaded now stays, and a job's collections need not walk through it.

@@ -57,7 +57,7 @@ def write_table(batches: Iterable[pa.RecordBatch], path: Path) -> int:
             writing.result()
             writing, rows = beside.submit(write, batch), rows + batch.num_rows
         writing.result()
-    return rows
+    return int(rows)
 
 
 def _csv_mark(names: list[str]) -> overwriting.Mark:

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from fedfraud.scoring.onnx_graph import Graph, plain_text
+from fedfraud.scoring.onnx_graph import Graph, plain_text, without_full_stop
 from fedfraud_client.data.numbers import LARGEST
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.columns import CATEGORY_BITS, Kind, category_bucket
@@ -88,9 +88,10 @@ def to_onnx(model: Model) -> onnx.ModelProto:
 def _values(graph: Graph, feature: Feature, contract: Contract) -> str:
     """As the readers and `Schema.values`."""
     if feature.view == "category":
-        hashed = graph(
-            "MurmurHash3", plain_text(graph, feature.column), domain="com.microsoft", positive=1, seed=0
-        )
+        text = plain_text(graph, feature.column)
+        if "." in contract.gaps_of(feature.column):
+            text = without_full_stop(graph, text)
+        hashed = graph("MurmurHash3", text, domain="com.microsoft", positive=1, seed=0)
         bucket = graph("Mod", graph("Cast", hashed, to=TensorProto.INT64), np.int64(2**CATEGORY_BITS))
         codes = {bucket: float(code) for code, bucket in enumerate(feature.buckets, 1)}
         for gap in contract.gaps_of(feature.column):

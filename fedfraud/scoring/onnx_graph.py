@@ -8,6 +8,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from fedfraud_common.features.columns import ABBREVIATED
+
 _BEYOND_LOWER_CASE = {"ß": "ss", "ς": "σ", "\t": " ", "\N{NO-BREAK SPACE}": " "}  # noqa: RUF001
 
 
@@ -48,6 +50,10 @@ def plain_text(graph: Graph, text: str) -> str:
     for zeros in (8, 4, 2, 1):
         text = _piece(graph, text, rf"0{{{zeros}}}\d+", "0" * zeros, 1)
     return text
+
+
+def without_full_stop(graph: Graph, text: str) -> str:
+    return _piece(graph, text, ABBREVIATED, ".", 0)
 
 
 def _piece(graph: Graph, text: str, pattern: str, delimiter: str, place: int) -> str:

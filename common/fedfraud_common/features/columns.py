@@ -15,6 +15,9 @@ INSTANT_SUFFIX = " (instant)"
 GAPS = frozenset({"", "n/a", "#n/a", "na", "<na>", "nan", "nat", "null", "none", "\\n", "-", "?", "."})
 """A missing value in a column of any kind, in lower case and without padding."""
 
+ABBREVIATED = r"[a-z][^.]*\."
+"""A word with a full stop after it, and no other."""
+
 FLAGS = dict.fromkeys(("true", "t", "yes", "y"), "1") | dict.fromkeys(("false", "f", "no", "n"), "0")
 
 _WHOLE_NUMBER = re.compile(r"(-?)0*(\d+)(?:[.,]0+)?")
@@ -50,8 +53,10 @@ def plain_text(value: str | None) -> str:
 
 
 def category_bucket(value: str | None, gaps: Set[str] = GAPS) -> int:
-    """Every spelling of a gap is one category."""
+    """Every spelling of a gap is one category. Where a lone full stop is a gap, a word's last is dropped."""
     text = plain_text(value)
+    if "." in gaps and re.fullmatch(ABBREVIATED, text):
+        text = text[:-1]
     return mmh3.hash("" if text in gaps else text, signed=False) % (1 << CATEGORY_BITS)
 
 

@@ -79,3 +79,11 @@ def test_lower_case_is_all_that_a_caller_must_do_to_a_category():
 def test_the_random_splits_and_linear_start_of_a_private_model():
     detector = fedfraud.simulate(payments(4000), "fraud", sites=3, epsilon=8, trees=20).model
     assert_agrees(to_onnx(detector.model), detector, awkward(payments(1500, 1)))
+
+
+def test_a_full_stop_after_a_word_changes_no_score():
+    detector, rows = fedfraud.simulate(payments(), "fraud", sites=1, model="logistic").model, payments(40, 1)
+    stopped = rows.assign(channel=rows.channel + ".")
+    assert detector.score(stopped).equals(detector.score(rows))
+    assert not detector.score(rows.assign(channel=rows.channel + "!")).equals(detector.score(rows))
+    assert_agrees(to_onnx(detector.model), detector, stopped)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import timedelta
 from pathlib import Path
 
 import pyarrow as pa
@@ -112,7 +111,7 @@ def banks(folder: Path) -> Scenario:
             "time": "time",
             "amount": "amount",
             "label_delay": 1,
-            "train_until": cards.NEXT_MONTH.item().date() - timedelta(1),
+            "train_until": str(cards.NEXT_MONTH.astype("datetime64[D]") - 1),
             "alert_rate": 0.01,
         },
         models={

@@ -41,7 +41,8 @@ class Cnn(RowPredictor, tag="cnn"):
         return np.append(weights[DENSE_UNITS:] - weights[:DENSE_UNITS], biases[1] - biases[0])
 
     def with_output_layer(self, layer: Array) -> Self:
-        pieces = [self.hidden_parameters, np.zeros(DENSE_UNITS), layer[:-1], np.zeros(1), layer[-1:]]
+        fixed, zeros = self.hidden_parameters, np.zeros(DENSE_UNITS)
+        pieces: list[Array] = [fixed, zeros, layer[:-1], zeros[:1], layer[-1:]]
         return self.model_copy(update={"parameters": np.concatenate(pieces, dtype=np.float32)})
 
     def check(self, schema: Schema) -> None:

@@ -18,7 +18,7 @@ from fedfraud.simulation.simulate import simulate
 from fedfraud.simulation.warm_up import warm_up
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.signals import SIGNALS_FILE, SignalTable
-from fedfraud_common.job import AnyJob, GraphJob, make_job
+from fedfraud_common.job import AnyJob, make_job
 from fedfraud_common.metrics.curves import Curve, shown
 
 _WITH_SIGNALS = "with-signals"
@@ -50,7 +50,7 @@ def _trainings(scenario: Scenario, models: Sequence[str], out: Path) -> list[_Tr
 
 def run(model: str | None, out: Path, *, telecom: bool) -> None:
     if model:
-        telecom |= (is_graph := isinstance(make_job({"label": "label", "model": model}), GraphJob))
+        telecom |= (is_graph := make_job({"label": "label", "model": model}).needs_graph)
         if telecom and not is_graph:
             raise FedfraudError("the telecom demo trains graph-boost or agnn")
     overwriting.check_folder(out, overwriting.JOB_RESULTS)

@@ -27,7 +27,6 @@ from fedfraud_common.secagg.roster import Roster
 from fedfraud_server.preparation.column_agreement import agree_columns, agree_contract
 from fedfraud_server.preparation.prepare import prepare
 from fedfraud_server.preparation.signals import share_signals
-from fedfraud_server.private.fit import fit_privately
 from fedfraud_server.runtime.checkpoint import CheckpointFile
 from fedfraud_server.runtime.fitted import Fitted
 from fedfraud_server.runtime.headline import Measured, headed_by
@@ -100,6 +99,8 @@ def _fit(federation: Federation, task: Task) -> Fitted:
         if task.strategy:
             raise FedfraudError("`epsilon` cannot cover a Flower strategy")
         saved = CheckpointFile(task.checkpoint, task.roster, None, progress) if task.checkpoint else None
+        from fedfraud_server.private.fit import fit_privately  # Only such a job needs SciPy.
+
         return fit_privately(federation, job, progress, saved)
     prepared = prepare(federation, job, progress)
     schema, totals = prepared.schema, prepared.totals

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOWEST ?= .venv-lowest
 
-.PHONY: install demo test test-lowest lint check-wheel
+.PHONY: install demo test test-slow test-lowest lint check-wheel
 
 install: .venv/installed
 
@@ -14,8 +14,10 @@ install: .venv/installed
 demo: install
 	$(BIN)/fedfraud demo
 
-test: install
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+# The first job compiles the kernels, once and not in every process.
+test test-slow: install
+	$(BIN)/python -c 'from fedfraud.rehearsal import rehearse; rehearse()'
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder -m '$(if $(filter test,$@),not )slow'
 
 # Every dependency at exactly the lower bound that pyproject.toml declares. TESTS=... picks some tests.
 test-lowest: $(LOWEST)/installed

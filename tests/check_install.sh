@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs fedfraud in a clean environment outside the checkout, and runs the demo and the service there.
+# Installs fedfraud in a clean environment outside the checkout, and runs the demo's trees and the service there.
 #
 # Usage: check_install.sh WHEEL_OR_URL
 set -eu
@@ -12,9 +12,9 @@ python3 -m venv "$scratch/venv"
 "$scratch/venv/bin/pip" install --quiet --no-compile --constraint "$constraints" "$1"
 cd "$scratch"
 PATH=$scratch/venv/bin:$PATH
-unset PYTHONPATH
+unset PYTHONPATH PYTHONDONTWRITEBYTECODE
 
-fedfraud demo
+fedfraud demo --model boost
 port=$(python -c 'from fedfraud.cluster import free_port; print(free_port())')
 fedfraud serve fedfraud-demo/model.fedfraud --port "$port" &
 service=$!

@@ -5,6 +5,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["OMP_NUM_THREADS"] = (
+    "1"  # Idle threads of BLAS and torch spin, and many processes share the cores.
+)
 pytest.register_assert_rewrite("support")
 
 settings.register_profile(
@@ -16,6 +19,11 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+
+
+def pytest_collection_modifyitems(items):
+    """Tests with real processes take longest and wait most, so they start first."""
+    items.sort(key=lambda item: item.path.parent.name != "live")
 
 
 @pytest.fixture(scope="session")

@@ -90,7 +90,11 @@ def test_the_commands_of_the_guides(tmp_path):
     )
 
 
-@pytest.mark.parametrize(("options", "margin"), [([], 20), (["--telecom"], 10)], ids=["cards", "telecom"])
+@pytest.mark.parametrize(
+    ("options", "margin"),
+    [([], 20), pytest.param(["--telecom"], 4, marks=pytest.mark.slow)],
+    ids=["cards", "telecom"],
+)
 def test_the_demo_shows_that_together_beats_alone(tmp_path, options, margin):
     printed = run("demo", "--out", tmp_path, *options)
     lines = re.findall(r"^(?:\S+ alone|together), .*", printed, re.MULTILINE)

@@ -208,6 +208,7 @@ def test_sigterm_a_backup_and_a_restore_lose_nothing(cluster, undisturbed):
     assert list(cluster.sites["b"].audit.verified())
 
 
+@pytest.mark.slow
 def test_a_hundred_jobs_leave_memory_and_open_files_flat(cluster):
     def use_after(jobs):
         for job_id in [submit(cluster, trees=2, depth=2) for _ in range(jobs)]:

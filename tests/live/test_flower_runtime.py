@@ -1,10 +1,12 @@
 import numpy as np
+import pytest
 
 import fedfraud
 from superlink import superlink
 from support import Consortium, payments
 
 
+@pytest.mark.slow
 def test_a_job_on_a_real_superlink_gives_our_grids_model(tmp_path):
     # Every round trip costs seconds there, and a category takes the fewest to count.
     tables = [
@@ -19,7 +21,8 @@ def test_a_job_on_a_real_superlink_gives_our_grids_model(tmp_path):
         printed = run_job(tmp_path / "job.toml", tmp_path / "out")
     assert "The model and its report are in" in printed, printed
     replies = [entry.reply for entry, _ in consortium.sites["bank-a"].audit.verified()]
-    assert set(replies) == {"introduction", "offer", "masked sum", "nothing"}
+    assert set(replies) == {"introduction", "offer", "sealed parts", "masked sum", "receipt", "nothing"}
     ours = consortium.train(model="logistic", rounds=2, validation=0).model
-    assert fedfraud.load(tmp_path / "out" / "model.fedfraud").model.pack() == ours.pack()
+    theirs = fedfraud.load(tmp_path / "out" / "model.fedfraud").model
+    assert theirs.model_copy(update={"job_id": ours.job_id, "trained": ours.trained}).pack() == ours.pack()
     assert ours.predictor.parameters[:-1].any()

@@ -4,6 +4,7 @@ import json
 from datetime import date
 
 import pandas as pd
+import pytest
 import tomli_w
 
 from fedfraud.cluster import Cluster
@@ -22,6 +23,7 @@ JOB = FOLD.job_settings | {
 }
 
 
+@pytest.mark.slow
 def test_four_banks_train_refresh_and_evaluate(real_data, tmp_path):
     table = pd.read_parquet(real_data / "handbook" / "payments.parquet")
     seconds = (table.TX_DATETIME - pd.Timestamp(0)).dt.total_seconds().to_numpy()

@@ -164,6 +164,7 @@ def test_flowers_strategies_each_learn_and_each_differ():
     assert len({result.model.model.predictor.parameters.tobytes() for result in results}) == len(strategies)
 
 
+@pytest.mark.slow
 def test_memory_stays_flat_over_a_thousand_rounds():
     wide = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 200))).add_prefix("x")
     table, used = payments(300).join(wide), {}

@@ -30,5 +30,4 @@ def test_three_useless_columns_of_250_values_cost_little(job):
         fedfraud.simulate(rows, "fraud", sites=3, test=with_useless_columns(test, 1), **job).metrics.test
         for rows in (table, with_useless_columns(table, 0))
     )
-    print(plain.average_precision, cluttered.average_precision)
     assert cluttered.average_precision > plain.average_precision - 0.08

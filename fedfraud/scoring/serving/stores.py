@@ -1,9 +1,11 @@
 """Where cards' recent payments are kept: a map from a number to bytes, in SQLite or in Redis."""
 
+import os
 import sqlite3
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import urlsplit
@@ -13,6 +15,7 @@ from fedfraud_common.errors import FedfraudError
 Change = Callable[[list[bytes]], list[bytes]]
 
 _PATIENCE_SECONDS = 1
+_FLUSH_SECONDS = 0.02
 _REDIS_HASH = "fedfraud:history"
 _SET_IF_UNCHANGED = """
 for place = 1, #ARGV, 3 do
@@ -59,9 +62,12 @@ class SqliteStore:
         self.name = str(folder)
         self._lock = threading.Lock()
         folder.mkdir(0o700, parents=True, exist_ok=True)
-        (path := folder / "history.sqlite").touch(0o600)
+        self._path = folder / "history.sqlite"
+        # Never closed: closing any descriptor of the file would drop SQLite's locks on it.
+        self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
+        self._unflushed = threading.Event()
         self._database = sqlite3.connect(
-            path, _PATIENCE_SECONDS, isolation_level=None, check_same_thread=False
+            self._path, _PATIENCE_SECONDS, isolation_level=None, check_same_thread=False
         )
         with self._turn() as database:
             database.executescript(
@@ -69,11 +75,22 @@ class SqliteStore:
                 PRAGMA page_size = 8192;
                 PRAGMA journal_mode = WAL;
                 PRAGMA synchronous = NORMAL;
-                PRAGMA wal_autocheckpoint = 4000;
+                PRAGMA wal_autocheckpoint = 32000;
                 PRAGMA cache_size = -65536;
                 CREATE TABLE IF NOT EXISTS cards (key INTEGER PRIMARY KEY, value BLOB NOT NULL);
                 """
             )
+        threading.Thread(target=self._flush_forever, daemon=True).start()
+
+    def _flush_forever(self) -> None:
+        """Keep the disk close behind, so that the checkpoint which falls to a payment has little to write."""
+        while self._unflushed.wait():
+            time.sleep(_FLUSH_SECONDS)
+            self._unflushed.clear()
+            # A fault that lasts is reported by the payment's own checkpoint or commit.
+            with suppress(sqlite3.Error, OSError), closing(sqlite3.connect(self._path)) as database:
+                database.execute("PRAGMA wal_checkpoint(PASSIVE)")
+                os.fsync(self._descriptor)
 
     @contextmanager
     def _turn(self) -> Iterator[sqlite3.Connection]:
@@ -95,6 +112,7 @@ class SqliteStore:
                     database.execute("DELETE FROM cards WHERE key = ?", (key,))
                 elif new != old:
                     database.execute("REPLACE INTO cards VALUES (?, ?)", (key, new))
+        self._unflushed.set()
 
     def scan(self, cursor: int, count: int) -> tuple[int, list[int]]:
         with self._turn() as database:

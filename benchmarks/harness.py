@@ -100,7 +100,7 @@ def warm_up():
 
 
 @contextmanager
-def warm_cluster(paths, route=lambda address: None, edges=None):
+def warm_cluster(paths, route=lambda address: None, edges=None, allow=("local-trees", "signals")):
     """A coordinator and a site for each data file, connected and idle."""
     warm_up()
     with scratch() as root, Cluster(root) as cluster:
@@ -112,7 +112,7 @@ def warm_cluster(paths, route=lambda address: None, edges=None):
                 edges and edges[number],
                 benefit_report=False,
                 address=address,
-                allow=["local-trees", "signals"],
+                allow=list(allow),
             )
         cluster.start()
         outputs = {name: cluster.output(name) for name in cluster.processes}

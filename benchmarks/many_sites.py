@@ -33,7 +33,7 @@ def measure(sites):
             paths = [folder / f"{site}.parquet" for site in range(sites)]
             for site, path in enumerate(paths):
                 train[site::sites].to_parquet(path, index=False)
-            with warm_cluster(paths) as cluster:
+            with warm_cluster(paths, allow=()) as cluster:
                 started, job = time.perf_counter(), make_job({"label": "Class"})
                 outcome = submission.train(cluster.folder.path, job, folder / "out", lambda event: None)
                 seconds, detector = time.perf_counter() - started, fedfraud.Detector(outcome.model)

@@ -21,6 +21,11 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Workers must agree on every test's name, and bytes such as gzip's hold the time."""
+    return argname if isinstance(val, bytes) else None
+
+
 def pytest_collection_modifyitems(items):
     """Tests with real processes take longest and wait most, so they start first."""
     items.sort(key=lambda item: item.path.parent.name != "live")

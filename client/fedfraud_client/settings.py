@@ -22,13 +22,13 @@ _NAMES: TypeAdapter[tuple[str, ...]] = TypeAdapter(Names)
 _HEADING = """\
 # This site's data and policy. It is read afresh for every job, and a stricter list ends an open one.
 #   columns     the only columns whose names and masked sums may leave
-#   keys        columns that a job may use here as its `entity` or `id`; they never leave
+#   keys        columns that a job may use here as its `entity`, `id` or `signals`; their values never leave
 #   label       the only column that a job may predict; likewise positive, id, entity, time and amount.
 #               What is not set here, the first job pins in pinned.toml
 #   min_cohort  the fewest sites that a sum may cover
 #   absences    how many members may be away from a job that has a `quorum`
 #   models      the models that this site will train
-#   allow       what else may leave, by name
+#   allow       what else may leave: signals, local-trees or unmasked-updates
 #   budget      the epsilon that a period's jobs may spend; with it, only private jobs are taken
 #   approve     "each" makes every job wait for `fedfraud client approve`
 #   kinds       what each column holds: number, category, time, key or ignore. These were guessed, as

@@ -36,7 +36,7 @@ def init(
     ] = None,
     min_cohort: Annotated[int | None, typer.Option(help="The fewest sites in a sum.  [default: 3]")] = None,
     allow: Annotated[
-        list[str] | None, typer.Option(help="Also let out local-trees or unmasked-updates.")
+        list[str] | None, typer.Option(help="Also let out signals, local-trees or unmasked-updates.")
     ] = None,
     proxy: Annotated[str | None, typer.Option(help="An HTTP CONNECT proxy: http://HOST:PORT.")] = None,
     query: Query = None,
@@ -54,7 +54,7 @@ def init(
     chosen |= options.given(label=label, positive=positive, absences=absences, budget=budget)
     chosen |= options.reading(query, encoding, decimal, date_order, declare).model_dump(exclude_none=True)
     folder, verdicts = SiteFolder.create(site, name, data, edges, chosen)
-    show_columns(verdicts, folder.policy())
+    show_columns(verdicts, folder.policy(), label)
     print(f"\nThe list of columns and the policy are in {site / SETTINGS}.")
     print(f"Send {site / REQUEST} to the coordinator. It holds no secret.")
     print(f"This site's key is {identity.fingerprint(identity.public_text(folder.key))}.")

@@ -36,11 +36,15 @@ def check_site(site: SiteFolder, job: AnyJob | None) -> None:
 
 def _show_policy(site: SiteFolder) -> None:
     policy, records = site.policy(), site.records()
-    show_columns(screen(records.table), policy)
-    print("\nWhat may leave: public keys, the listed columns' names and contract, and masked sums.")
+    mandate = Mandate.of(site.pinned() or Mandate(), policy)
+    show_columns(screen(records.table), policy, mandate.label)
+    print(
+        "\nWhat may leave: public keys, the listed columns' names and contract, masked sums, "
+        "and the trees that the sites grow together."
+    )
     print(f"Fewest sites in a sum: {policy.min_cohort}.")
     print(f"Also allowed out: {', '.join(policy.allow) or 'nothing'}.")
-    roles = Mandate.of(site.pinned() or Mandate(), policy).model_dump(exclude_none=True)
+    roles = mandate.model_dump(exclude_none=True)
     print(f"Jobs must keep to:\n{settings_text(roles)}" if roles else "The first job will pin the label.")
     print(f"Members that may be away: {policy.absences}.")
     print(f"Jobs that wait for approval: {'each' if policy.approve == 'each' else 'none'}.")

@@ -28,8 +28,10 @@ def trust(site: SiteFolder, fingerprint: str | None) -> None:
             "nothing was accepted. Compare the fingerprint with the other members over another channel, "
             f"then run `fedfraud client trust {site.path} --fingerprint FINGERPRINT`"
         )
-    else:
+    elif pinned:
         print("No other roster is waiting.")
+    else:
+        print("No roster is pinned, and the coordinator has shown none yet. Give --fingerprint to name one.")
 
 
 def approve(site: SiteFolder, job_id: str | None) -> None:

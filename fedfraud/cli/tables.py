@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from fedfraud.cli.display import printable, show_table
 from fedfraud_client.data.pii_screening import Verdict
 from fedfraud_client.settings import SiteSettings
-from fedfraud_common.features.columns import Kind
+from fedfraud_common.features.columns import Kind, column_key
 from fedfraud_common.metrics.curves import shown
 from fedfraud_server.service.status import JobStatus, Status
 
@@ -17,9 +17,11 @@ _TREATMENT = {
 }
 
 
-def show_columns(verdicts: Iterable[Verdict], policy: SiteSettings) -> None:
+def show_columns(verdicts: Iterable[Verdict], policy: SiteSettings, label: str | None) -> None:
     def treatment(verdict: Verdict) -> str:
         if policy.listed(verdict.name):
+            if label and column_key(label) == column_key(verdict.name):
+                return "the label"
             doubt = f", though it looks like {verdict.looks_like}" if verdict.looks_like else ""
             return _TREATMENT[verdict.kind] + doubt
         reason = f": looks like {verdict.withheld_as}" if verdict.withheld_as else ""

@@ -32,6 +32,8 @@ def model_card(model: Model) -> dict[str, str]:
     }
     if settings.get("epsilon"):  # The private learners have no use for the others.
         settings = {key: value for key, value in settings.items() if key in PRIVATE_KEYS}
+    else:
+        settings = {key: value for key, value in settings.items() if key not in ("delta", "colluders")}
     method = JOBS[job.model].description if job.model in JOBS else "A model of a later fedfraud"
     if settings.get("epsilon"):
         method = "Learnt from noisy sums of clipped gradients"

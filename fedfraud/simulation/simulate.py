@@ -198,11 +198,11 @@ def _choose_columns(table: Table, job: Job, progress: Progress) -> tuple[Contrac
     unread = [name for name in job.named_columns if column_key(name) not in job.required_columns]
     contract, verdicts = settle(table, job.required_columns.values(), job.time, job.label, unread)
     for verdict in verdicts:
-        if verdict.withheld_as:
+        if verdict.withheld_as and column_key(verdict.name) not in map(column_key, unread):
             progress.note(f"Left out {verdict.name!r}, which looks like {verdict.withheld_as}")
     for kind, plural in (("time", "times"), ("category", "categories")):
         if names := [name for name, said in contract.kinds.items() if said == kind]:
-            progress.note(f"Reading {', '.join(names)} as {plural}")
+            progress.note(f"Reading {', '.join(map(repr, names))} as {plural}")
     if said := contract.describe():
         progress.note(f"Reading with {said}")
     listed = {verdict.name: verdict.kind for verdict in verdicts if not verdict.withheld_as}

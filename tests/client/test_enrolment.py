@@ -86,6 +86,11 @@ def test_a_site_can_pin_the_roster_before_its_first_job(cluster, shown_first):
     assert site.enrolment.roster() == real
 
 
+def test_trust_says_when_there_is_no_roster_yet(cluster, capsys):
+    site_decisions.trust(cluster.sites["a"], None)
+    assert "No roster is pinned" in capsys.readouterr().out
+
+
 def test_a_sites_folder_is_private_even_if_it_existed(tmp_path):
     before = os.umask(0)
     try:

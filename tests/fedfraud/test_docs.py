@@ -3,9 +3,11 @@ from pathlib import Path
 
 import pytest
 
+import fedfraud
+from fedfraud.scoring.model_card import model_card
 from fedfraud_client.settings import SiteSettings
 from fedfraud_common.job import JOBS
-from support import run
+from support import payments, run
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -20,6 +22,24 @@ def test_the_researchers_python_examples_run_and_learn(tmp_path, monkeypatch):
     for example in examples:
         exec(example, names)
         assert names["result"].metrics.validation.roc_auc > 0.8
+
+
+def test_a_new_bank_is_shown_its_label_as_such(tmp_path):
+    payments(200).to_csv(data := tmp_path / "payments.csv", index=False)
+    printed = run("client", "init", tmp_path / "site", "--name", "north", "--data", data, "--label", "fraud")
+    assert re.search(r"^fraud +the label", printed, re.MULTILINE)
+    assert re.search(r"^amount +number", printed, re.MULTILINE)
+
+
+def test_a_researcher_hears_only_of_what_the_job_left_open():
+    table, events = payments(600), []
+    table = table.assign(payment_id=range(600), card_number=[f"4000{row % 300:012}" for row in range(600)])
+    result = fedfraud.simulate(
+        table, "fraud", entity="card_number", sites=3, trees=2, on_progress=events.append
+    )
+    left_out = [event.text for event in events if "which looks like" in event.text]
+    assert len(left_out) == 1 and "payment_id" in left_out[0]
+    assert "delta" not in model_card(result.model.model)["Settings"]
 
 
 def test_every_setting_is_documented():

@@ -15,11 +15,11 @@ import pyarrow.parquet
 
 from fedfraud import frames, overwriting
 from fedfraud.scoring import export as exporting
-from fedfraud.scoring.detector import Detector, load
+from fedfraud.scoring.detector import Detector
+from fedfraud.scoring.model_name import NamedModel, named
 from fedfraud_client.data.files import Data
 from fedfraud_client.data.source import Past, Reading, Signals, SiteData, open_table
 from fedfraud_common.errors import FedfraudError
-from fedfraud_common.model import Model
 
 if TYPE_CHECKING:
     from fedfraud.evaluation.evaluation import Evaluation
@@ -50,14 +50,14 @@ def evaluate(
     if out is not None:
         overwriting.check_folder(Path(out), overwriting.EVALUATION_RESULTS, data, edges, past)
     source = SiteData(data, edges, Reading.from_settings(reading, "evaluate")).after(past, signals)
-    rival = None if against is None else _model_or_file(against)
+    judged, rival = _named(model), None if against is None else _named(against)
     columns = [by] if isinstance(by, str) else by
-    result = evaluate_rows(_model_or_file(model), source, rival, top_cards, columns, since, until)
+    result = evaluate_rows(judged, source, rival, top_cards, columns, since, until)
     _warn(source.table.warnings)
     if out is not None:
         from fedfraud.reports import publish_evaluation
 
-        publish_evaluation(_model(model), result, Path(out))
+        publish_evaluation(judged.model, result, Path(out))
     return result
 
 
@@ -75,7 +75,7 @@ def calibrate(
     from fedfraud.evaluation.calibrate import calibrate as refit
 
     source = SiteData(data, edges, Reading.from_settings(reading, "calibrate")).after(past, signals)
-    result = refit(_model(model), source, alert_rate)
+    result = refit(_named(model).model, source, alert_rate)
     unlabelled = [] if result.calibrated else ["Too few labels of one class: only the threshold has changed"]
     _warn([*source.table.warnings, *unlabelled, *result.warnings])
     return Detector(result.model)
@@ -99,7 +99,7 @@ def features(
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "features.parquet")
         if model is not None and not (entity or time or amount):
-            write_derived(_model(model), source.after(past, signals), path)
+            write_derived(_named(model).model, source.after(past, signals), path)
         elif entity and time and amount and model is past is signals is None:
             write_history(source.table, entity, time, amount, path)
         else:
@@ -148,21 +148,13 @@ def calls(
 def export(model: Detector | PathLike, out: PathLike, *, format: str | None = None) -> None:
     """Write the model as `onnx` or `xgboost`. Without a `format`, a name that ends in .json means XGBoost."""
     format = format or ("xgboost" if Path(out).suffix == ".json" else "onnx")
-    exporting.write_export(_model(model), format, Path(out))
+    exporting.write_export(_named(model).model, format, Path(out))
 
 
-def _model_or_file(model: Detector | PathLike) -> Model | Path:
-    """A file is named in reports by its own hash."""
-    if isinstance(model, Detector):
-        return model.model
-    if not isinstance(model, str | os.PathLike):
+def _named(model: Detector | PathLike) -> NamedModel:
+    if not isinstance(model, Detector | str | os.PathLike):
         raise FedfraudError(f"a model is a Detector or a file's path, and not a {type(model).__name__}")
-    return Path(model)
-
-
-def _model(model: Detector | PathLike) -> Model:
-    found = _model_or_file(model)
-    return load(found).model if isinstance(found, Path) else found
+    return named(model.model if isinstance(model, Detector) else Path(model))
 
 
 def _warn(texts: Iterable[str]) -> None:

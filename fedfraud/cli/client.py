@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from fedfraud.cli import options
-from fedfraud.cli.options import AsJson, DateOrder, Decimal, Edges, Encoding, LogFormat, Query
+from fedfraud.cli.options import AsJson, Edges, LogFormat
+from fedfraud_common.errors import FedfraudError
 
 app = options.new_group("Take part as a site.")
 
@@ -21,6 +22,7 @@ def _privately() -> None:
 
 
 @app.command()
+@options.grouped
 def init(
     site: Site,
     name: Annotated[str, typer.Option(help="The site's name in the federation.")],
@@ -39,11 +41,8 @@ def init(
         list[str] | None, typer.Option(help="Also let out signals, local-trees or unmasked-updates.")
     ] = None,
     proxy: Annotated[str | None, typer.Option(help="An HTTP CONNECT proxy: http://HOST:PORT.")] = None,
-    query: Query = None,
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    date_order: DateOrder = None,
-    declare: options.Declare = None,
+    *,
+    how: options.HowToRead,
 ) -> None:
     """Make a site's folder, its key and its request to join."""
     from fedfraud.cli.tables import show_columns
@@ -52,7 +51,7 @@ def init(
 
     chosen = options.given(min_cohort=min_cohort, allow=allow or None, proxy=proxy)
     chosen |= options.given(label=label, positive=positive, absences=absences, budget=budget)
-    chosen |= options.reading(query, encoding, decimal, date_order, declare).model_dump(exclude_none=True)
+    chosen |= how.reading().model_dump(exclude_none=True)
     folder, verdicts = SiteFolder.create(site, name, data, edges, chosen)
     show_columns(verdicts, folder.policy(), label)
     print(f"\nThe list of columns and the policy are in {site / SETTINGS}.")
@@ -90,10 +89,8 @@ def check(
     """Read the data, show what the policy lets out, and test the connection step by step."""
     from fedfraud.cli.site_check import check_site
     from fedfraud_client.folder import SiteFolder
-    from fedfraud_common import files
-    from fedfraud_common.job import make_job
 
-    check_site(SiteFolder(site), make_job(files.read_toml(job)) if job else None)
+    check_site(SiteFolder(site), options.read_job(job) if job else None)
 
 
 @app.command()
@@ -170,7 +167,7 @@ def benefit(
     site: Site,
     job: Annotated[str, typer.Argument(help="A finished job's id.")],
     later: Annotated[str | None, typer.Option(help="Compare on this later, labelled export.")] = None,
-    edges: options.Edges = None,
+    edges: Edges = None,
 ) -> None:
     """Compare a job's model with one trained here alone. The result stays at this site."""
     from fedfraud.evaluation.benefit import report_benefit, report_later_benefit
@@ -183,6 +180,8 @@ def benefit(
 @app.command()
 def health(site: Site) -> None:
     """Succeed if this site is running and connected."""
-    from fedfraud.cli.service import report_health
+    from fedfraud_common.heartbeat import Heartbeat
 
-    report_health(site, "the site is not running, or not connected")
+    if not Heartbeat(site).is_fresh():
+        raise FedfraudError("the site is not running, or not connected")
+    print("healthy")

@@ -9,7 +9,7 @@ import typer
 
 from fedfraud import overwriting
 from fedfraud.cli import options
-from fedfraud.cli.options import DataArgument, DateOrder, Decimal, Edges, Encoding, ModelArgument, Query
+from fedfraud.cli.options import DataArgument, Edges, ModelArgument
 from fedfraud_common.errors import FedfraudError
 
 app = options.new_group()
@@ -19,6 +19,7 @@ NOT_BETTER, NOT_STABLE = 3, 4
 
 
 @app.command()
+@options.grouped
 def evaluate(
     model: ModelArgument,
     data: DataArgument,
@@ -45,41 +46,34 @@ def evaluate(
     ] = None,
     out: Annotated[Path | None, typer.Option(help="A folder for evaluation.json and report.html.")] = None,
     top_cards: Annotated[int, typer.Option(min=1, help="How many cards a day the team can check.")] = 100,
-    past: options.PastFile = None,
-    no_past: options.NoPast = False,
-    signals: options.SignalsFile = None,
+    *,
+    earlier: options.Earlier,
     edges: Edges = None,
-    query: Query = None,
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    date_order: DateOrder = None,
-    declare: options.Declare = None,
+    how: options.HowToRead,
 ) -> None:
     """Measure a model on your own rows: drift, and with labels detection and calibration."""
     from fedfraud import reports
     from fedfraud.cli.evaluation_tables import show_evaluation
     from fedfraud.evaluation.decisions import evaluate_decisions
     from fedfraud.evaluation.evaluate import evaluate as evaluate_rows
-    from fedfraud_common.model import Model
+    from fedfraud.scoring.model_name import named
 
     if decisions and against:
         raise FedfraudError("a log holds one model's decision on a payment; for --against, give the records")
     if require_better and not against:
         raise FedfraudError("--require-better needs --against, the model that is in use")
     if out:
-        overwriting.check_folder(out, overwriting.EVALUATION_RESULTS)
-    source = options.source(data, edges, query, encoding, decimal, date_order, declare)
-    source = source.after(options.past_of(past, no_past), signals)
+        overwriting.check_folder(out, overwriting.EVALUATION_RESULTS, data, edges, earlier.past)
+    source, judged = options.source(data, edges, how, earlier), named(model)
     asked = (top_cards, by or (), since.date() if since else None, until.date() if until else None)
-    result = (
-        evaluate_decisions(model, source, decisions, *asked)
-        if decisions
-        else evaluate_rows(model, source, against, *asked)
-    )
+    if decisions:
+        result = evaluate_decisions(judged, source, decisions, *asked)
+    else:
+        result = evaluate_rows(judged, source, named(against) if against else None, *asked)
     show_evaluation(result)
     options.show_warnings(source.table)
     if out:
-        reports.publish_evaluation(Model.load(model), result, out)
+        reports.publish_evaluation(judged.model, result, out)
         print(f"\nReport: {out / reports.REPORT_FILE}")
     if require_better and (objection := result.objection(tolerance)):
         print(f"{model} should not replace {against}: {objection}.", file=sys.stderr)
@@ -89,28 +83,24 @@ def evaluate(
 
 
 @app.command()
+@options.grouped
 def calibrate(
     model: ModelArgument,
     data: DataArgument,
     out: Annotated[Path, typer.Option(help="The model file to write.")],
     alert_rate: Annotated[float | None, typer.Option(help="The share of rows that may alert.")] = None,
-    past: options.PastFile = None,
-    no_past: options.NoPast = False,
-    signals: options.SignalsFile = None,
+    *,
+    earlier: options.Earlier,
     edges: Edges = None,
-    query: Query = None,
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    date_order: DateOrder = None,
-    declare: options.Declare = None,
+    how: options.HowToRead,
 ) -> None:
     """Write a copy of a model whose probabilities and threshold fit your own rows."""
     from fedfraud.evaluation.calibrate import calibrate as refit
     from fedfraud_common.model import Model
 
-    overwriting.check(out, overwriting.MODEL, model, data, edges, past, signals)
-    source = options.source(data, edges, query, encoding, decimal, date_order, declare)
-    result = refit(Model.load(model), source.after(options.past_of(past, no_past), signals), alert_rate)
+    overwriting.check(out, overwriting.MODEL, model, data, edges, earlier.past, earlier.signals)
+    source = options.source(data, edges, how, earlier)
+    result = refit(Model.load(model), source, alert_rate)
     options.show_warnings(source.table)
     result.model.save(out)
     if not result.calibrated:

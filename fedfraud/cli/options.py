@@ -1,9 +1,13 @@
 """Arguments and options that several commands share."""
 
+import functools
+import inspect
 import sys
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, is_dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 import typer.core
@@ -11,8 +15,9 @@ import typer.core
 from fedfraud_common.errors import FedfraudError
 
 if TYPE_CHECKING:
-    from fedfraud_client.data.source import Past, Reading, SiteData
+    from fedfraud_client.data.source import Reading, SiteData
     from fedfraud_client.data.table import Table
+    from fedfraud_common.job import AnyJob
 
 typer.core.HAS_RICH = False  # Or typer 0.20 escapes the brackets in plain help too: "\[required]".
 
@@ -26,17 +31,6 @@ Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any job key or model setting.")
 ]
 Edges = Annotated[str | None, typer.Option(help="A file of edges, whose source and target are ids.")]
-Query = Annotated[str | None, typer.Option(help="A DuckDB SELECT to read instead; the table is called data.")]
-Encoding = Annotated[str | None, typer.Option(help="The text's encoding, if it is not UTF-8.")]
-Decimal = Annotated[str | None, typer.Option(help="The decimal mark, . or , if the file does not show it.")]
-DateOrder = Annotated[str | None, typer.Option(help="dmy, mdy or ymd, if the file does not show it.")]
-Declare = Annotated[
-    list[str] | None,
-    typer.Option(metavar="KEY=VALUE", help="Correct a guess: kinds.COLUMN, zone, time_unit or gaps."),
-]
-PastFile = Annotated[str | None, typer.Option("--past", help="Earlier payments, for a model with history.")]
-NoPast = Annotated[bool, typer.Option("--no-past", help="The data holds all the payments there are.")]
-SignalsFile = Annotated[Path | None, typer.Option("--signals", help="The site's signals.fedfraud.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -62,38 +56,92 @@ def given(**options: object) -> dict[str, object]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def reading(
-    query: Query, encoding: Encoding, decimal: Decimal, date_order: DateOrder, declare: Declare = None
-) -> "Reading":
-    from fedfraud_client.data.source import Reading
-    from fedfraud_common.job import parse_assignments
+@dataclass(frozen=True)
+class Spelling:
+    """The options that say how a file's cells are written."""
 
-    settings = given(query=query, encoding=encoding, decimal=decimal, date_order=date_order)
-    tables: dict[str, dict[str, object]] = {}
-    for key, value in parse_assignments(declare or ()).items():
-        if "." in key:
-            table, _, column = key.partition(".")
-            tables.setdefault(table, {})[column.strip('"')] = value
-        else:
-            settings[key] = value
-    return Reading.from_settings(settings | tables, "options")
+    encoding: Annotated[str | None, typer.Option(help="The text's encoding, if it is not UTF-8.")] = None
+    decimal: Annotated[
+        str | None, typer.Option(help="The decimal mark, . or , if the file does not show it.")
+    ] = None
+    date_order: Annotated[str | None, typer.Option(help="dmy, mdy or ymd, if the file does not show it.")] = (
+        None
+    )
+    declare: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="Correct a guess: kinds.COLUMN, zone, time_unit or gaps."),
+    ] = None
+
+    def reading(self) -> "Reading":
+        from fedfraud_client.data.source import Reading
+        from fedfraud_common.job import parse_assignments
+
+        settings = given(**asdict(self) | {"declare": None})
+        tables: dict[str, dict[str, object]] = {}
+        for key, value in parse_assignments(self.declare or ()).items():
+            if "." in key:
+                table, _, column = key.partition(".")
+                tables.setdefault(table, {})[column.strip('"')] = value
+            else:
+                settings[key] = value
+        return Reading.from_settings(settings | tables, "options")
 
 
-def source(
-    data: str,
-    edges: Edges,
-    query: Query,
-    encoding: Encoding,
-    decimal: Decimal,
-    order: DateOrder,
-    declare: Declare = None,
-) -> "SiteData":
+@dataclass(frozen=True)
+class HowToRead(Spelling):
+    query: Annotated[
+        str | None, typer.Option(help="A DuckDB SELECT to read instead; the table is called data.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """The options that give a model its cards' past and the members' signals."""
+
+    past: Annotated[str | None, typer.Option(help="Earlier payments, for a model with history.")] = None
+    no_past: Annotated[bool, typer.Option("--no-past", help="The data holds all the payments there are.")] = (
+        False
+    )
+    signals: Annotated[Path | None, typer.Option(help="The site's signals.fedfraud.")] = None
+
+
+def grouped(command: Callable[..., None]) -> Callable[..., None]:
+    """The command as typer must see it: each parameter that is a dataclass gives way to its fields."""
+    own = inspect.signature(command).parameters
+    groups = {
+        name: inspect.signature(each.annotation).parameters
+        for name, each in own.items()
+        if is_dataclass(each.annotation)
+    }
+
+    @functools.wraps(command)
+    def flat(**values: object) -> None:
+        for name, fields in groups.items():
+            values[name] = own[name].annotation(**{field: values.pop(field) for field in fields})
+        command(**values)
+
+    parameters = [field for name, each in own.items() for field in groups.get(name, {name: each}).values()]
+    flat.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+        [each.replace(kind=each.KEYWORD_ONLY) for each in parameters]
+    )
+    return flat
+
+
+def source(data: str, edges: Edges, how: HowToRead, earlier: Earlier) -> "SiteData":
     from fedfraud_client.data.source import SiteData
 
-    return SiteData(data, edges, reading(query, encoding, decimal, order, declare))
+    past = past_of(earlier.past, earlier.no_past)
+    return SiteData(data, edges, how.reading()).after(past, earlier.signals)
 
 
-def past_of(file: PastFile, no_past: NoPast) -> "Past":
+def read_job(path: Path, assignments: Assignments = None) -> "AnyJob":
+    from fedfraud_common import files
+    from fedfraud_common.job import make_job, parse_assignments
+
+    return make_job(files.read_toml(path) | parse_assignments(assignments or ()))
+
+
+def past_of(file: str | None, no_past: bool) -> str | Literal[False] | None:
     if file is not None and no_past:
         raise FedfraudError("give --past or --no-past, and not both")
     return False if no_past else file

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from fedfraud.cli import options
-from fedfraud.cli.options import DataArgument, DateOrder, Decimal, Encoding, OutFile, Query
+from fedfraud.cli.options import DataArgument, OutFile
 from fedfraud_common.errors import FedfraudError
 
 app = options.new_group()
@@ -15,6 +15,7 @@ Memory = Annotated[str, typer.Option(help="Work spills to a temporary folder bey
 
 
 @app.command()
+@options.grouped
 def features(
     data: DataArgument,
     out: OutFile,
@@ -22,27 +23,21 @@ def features(
     time: Annotated[str | None, typer.Option(help="The column of the payment's time.")] = None,
     amount: Annotated[str | None, typer.Option(help="The column of its amount.")] = None,
     model: Annotated[Path | None, typer.Option(help="Add the columns that this model derives.")] = None,
-    past: options.PastFile = None,
-    no_past: options.NoPast = False,
-    signals: options.SignalsFile = None,
+    *,
+    earlier: options.Earlier,
     memory: Memory = "4GB",
-    query: Query = None,
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    date_order: DateOrder = None,
-    declare: options.Declare = None,
+    how: options.HowToRead,
 ) -> None:
     """Add each payment's card history, from earlier rows only."""
     from fedfraud import output
     from fedfraud.features import history
     from fedfraud_common.model import Model
 
-    output.check_destination(out, data, past)
-    source = options.source(data, None, query, encoding, decimal, date_order, declare)
+    output.check_destination(out, data, earlier.past)
+    source = options.source(data, None, how, earlier)
     if model and not (entity or time or amount):
-        source = source.after(options.past_of(past, no_past), signals)
         rows = history.write_derived(Model.load(model), source, out)
-    elif entity and time and amount and not (model or past or signals):
+    elif entity and time and amount and not (model or earlier.past or earlier.signals):
         rows = history.write_history(source.table, entity, time, amount, out, memory)
     else:
         raise FedfraudError("give --entity, --time and --amount; or --model, with its --past and --signals")
@@ -51,6 +46,7 @@ def features(
 
 
 @app.command()
+@options.grouped
 def calls(
     records: DataArgument,
     out: Annotated[Path, typer.Option(help="The folder for nodes.parquet and edges.parquet.")],
@@ -75,10 +71,8 @@ def calls(
         typer.Option(metavar="PREFIX.ROLE=NAME", help="A column of those, such as sms.start=sent_at."),
     ] = None,
     memory: Memory = "4GB",
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    date_order: DateOrder = None,
-    declare: options.Declare = None,
+    *,
+    spelling: options.Spelling,
 ) -> None:
     """Turn call detail records into the node and edge files that training reads."""
     from fedfraud import output
@@ -88,7 +82,7 @@ def calls(
     further = _pairs(also, "--also PREFIX=FILE")
     for name in (NODES_FILE, EDGES_FILE):
         output.check_destination(out / name, records, subscribers, *further.values())
-    reading = options.reading(None, encoding, decimal, date_order, declare)
+    reading = spelling.reading()
     roles = options.given(
         subscriber=subscriber,
         other=other,
@@ -105,8 +99,9 @@ def calls(
         incoming,
         _pairs(column, "--column PREFIX.ROLE=NAME"),
     )
+    table = open_table(records, reading)
     done = convert_calls(
-        table := open_table(records, reading),
+        table,
         open_table(subscribers, reading) if subscribers else None,
         layout,
         out,

@@ -6,16 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from fedfraud.cli import options
-from fedfraud.cli.options import (
-    Assignments,
-    DataArgument,
-    DateOrder,
-    Decimal,
-    Edges,
-    Encoding,
-    OutFolder,
-    Query,
-)
+from fedfraud.cli.options import Assignments, DataArgument, Edges, OutFolder
 from fedfraud_common.errors import FedfraudError
 
 app = options.new_group()
@@ -38,6 +29,7 @@ def demo(
 
 
 @app.command()
+@options.grouped
 def simulate(
     data: DataArgument,
     out: OutFolder,
@@ -55,11 +47,8 @@ def simulate(
     ] = False,
     job: Annotated[Path | None, typer.Option(help="A job file; options override it.")] = None,
     assignments: Assignments = None,
-    query: Query = None,
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    date_order: DateOrder = None,
-    declare: options.Declare = None,
+    *,
+    how: options.HowToRead,
 ) -> None:
     """Deal one table out to simulated sites and train them together."""
     from fedfraud.cli import display
@@ -77,7 +66,7 @@ def simulate(
         compare=compare,
         job=job,
     )
-    arguments |= options.reading(query, encoding, decimal, date_order, declare).model_dump(exclude_unset=True)
+    arguments |= how.reading().model_dump(exclude_unset=True)
     with display.live_progress() as show:
         arguments.update(data=data, out=out, on_progress=show)
         result = simulation.simulate(**arguments)

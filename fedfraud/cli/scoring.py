@@ -6,44 +6,30 @@ from typing import Annotated
 import typer
 
 from fedfraud.cli import options
-from fedfraud.cli.options import (
-    DataArgument,
-    DateOrder,
-    Decimal,
-    Edges,
-    Encoding,
-    ModelArgument,
-    OutFile,
-    Query,
-)
+from fedfraud.cli.options import DataArgument, Edges, ModelArgument, OutFile
 
 app = options.new_group()
 
 
 @app.command()
+@options.grouped
 def score(
     model: ModelArgument,
     data: DataArgument,
     out: OutFile,
-    past: options.PastFile = None,
-    no_past: options.NoPast = False,
-    signals: options.SignalsFile = None,
+    earlier: options.Earlier,
     edges: Edges = None,
     reasons: Annotated[int, typer.Option(help="Add this many columns that raised each score most.")] = 0,
     sort: Annotated[bool, typer.Option("--sort", help="Write the highest scores first.")] = False,
-    query: Query = None,
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    date_order: DateOrder = None,
-    declare: options.Declare = None,
+    *,
+    how: options.HowToRead,
 ) -> None:
     """Write each row's fraud probability, and whether it raises an alert."""
     from fedfraud import output
     from fedfraud.scoring import detector
 
-    output.check_destination(out, data, edges, past)
-    source = options.source(data, edges, query, encoding, decimal, date_order, declare)
-    source = source.after(options.past_of(past, no_past), signals)
+    output.check_destination(out, data, edges, earlier.past)
+    source = options.source(data, edges, how, earlier)
     batches = detector.load(model).score_batches(source, reasons)
     rows = output.write_table(detector.ranked(batches) if sort else batches, out)
     print(f"Scored {rows:,} rows: {out}")
@@ -70,7 +56,7 @@ def inspect(
     rules = list(
         model_card.rules(loaded, model_card.category_names(loaded, open_table(data)) if data else {})
     )
-    print(printable("\n".join(lines + ["", *rules] * bool(rules))))
+    print(printable("\n".join([*lines, "", *rules] if rules else lines)))
 
 
 @app.command()

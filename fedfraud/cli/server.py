@@ -86,7 +86,8 @@ def revoke(folder: Folder, site: Annotated[str, typer.Argument(help="A member's 
     """End a site's membership, and its connection."""
     from fedfraud_server.service.folder import CoordinatorFolder
 
-    (hub := CoordinatorFolder(folder)).revoke(site)
+    hub = CoordinatorFolder(folder)
+    hub.revoke(site)
     print(f"Revoked {site}. The other sites must run `fedfraud client trust` before the next job.")
     if roster := hub.current_roster():
         print(f"The roster's fingerprint is now {roster.fingerprint}.")
@@ -120,10 +121,8 @@ def train(
     """Submit a job to the running coordinator, show its progress and wait for the model."""
     from fedfraud import submission
     from fedfraud.cli import display
-    from fedfraud_common import files
-    from fedfraud_common.job import make_job, parse_assignments
 
-    the_job = make_job(files.read_toml(job) | parse_assignments(assignments or ()))
+    the_job = options.read_job(job, assignments)
     if dry_run:
         with display.live_progress() as show:
             submission.dry_run(folder, the_job, show)
@@ -145,11 +144,9 @@ def signals(
     """Have the sites share their confirmed frauds anew, without training."""
     from fedfraud import submission
     from fedfraud.cli import display
-    from fedfraud_common import files
     from fedfraud_common.features.signals import SIGNALS_FILE
-    from fedfraud_common.job import make_job, parse_assignments
 
-    the_job = make_job(files.read_toml(job) | parse_assignments(assignments or ()))
+    the_job = options.read_job(job, assignments)
     with display.live_progress() as show:
         submission.refresh_signals(folder, the_job, show)
     print(f"The sites have written their {SIGNALS_FILE}.")

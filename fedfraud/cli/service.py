@@ -12,7 +12,6 @@ from pathlib import Path
 
 from fedfraud.cli.options import LogStyle
 from fedfraud_common.errors import FedfraudError
-from fedfraud_common.heartbeat import Heartbeat
 
 _LOG_BYTES, _OLD_LOGS = 20 << 20, 5
 
@@ -73,9 +72,3 @@ def warm_up_in_background(log: logging.Logger) -> None:
             log.info("Not warmed up: %s", error)
 
     threading.Thread(target=work, name="fedfraud-warm-up", daemon=True).start()
-
-
-def report_health(folder: Path, otherwise: str) -> None:
-    if not Heartbeat(folder).is_fresh():
-        raise FedfraudError(otherwise)
-    print("healthy")

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from fedfraud.cli import options
-from fedfraud.cli.options import DateOrder, Decimal, Declare, Encoding, LogFormat, ModelArgument, Query
+from fedfraud.cli.options import LogFormat, ModelArgument
 from fedfraud_common.errors import FedfraudError
 
 app = options.new_group()
@@ -18,6 +18,7 @@ def _secret(file: Path | None, variable: str) -> str | None:
 
 
 @app.command()
+@options.grouped
 def serve(
     model: ModelArgument,
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")] = 8080,
@@ -54,11 +55,8 @@ def serve(
     behind_tls_proxy: Annotated[
         bool, typer.Option("--behind-tls-proxy", help="Other machines reach it only through a TLS proxy.")
     ] = False,
-    query: Query = None,
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    date_order: DateOrder = None,
-    declare: Declare = None,
+    *,
+    how: options.HowToRead,
     log_format: LogFormat = options.LogStyle.TEXT,
 ) -> None:
     """Score records over HTTP: POST /score. --query and --encoding are for --past."""
@@ -69,8 +67,8 @@ def serve(
     service.start_log(log_format)
     service.exit_on_stop_signal()
     where = server.Listening(host, port, tls_certificate, tls_key, behind_tls_proxy)
-    reading = options.reading(query, encoding, decimal, date_order, declare)
-    sources = Sources(past, no_past, reading, signals, state, _secret(state_key_file, "FEDFRAUD_STATE_KEY"))
+    state_key = _secret(state_key_file, "FEDFRAUD_STATE_KEY")
+    sources = Sources(past, no_past, how.reading(), signals, state, state_key)
     server.serve(model, where, _secret(token_file, "FEDFRAUD_TOKEN"), sources, decision_log)
 
 

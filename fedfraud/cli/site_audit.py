@@ -20,7 +20,8 @@ def show_audit(log: AuditLog, job: str | None, kept_head: str | None, as_json: b
         elif job:
             _show_entry(entry)
         what = f"{entry.reply}: {', '.join(entry.codes)}" if entry.codes else entry.reply
-        replies[key := (entry.job or "(between jobs)", what)] += 1
+        key = (entry.job or "(between jobs)", what)
+        replies[key] += 1
         sizes[key] += entry.reply_bytes
     if as_json:
         return

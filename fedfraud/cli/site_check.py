@@ -20,12 +20,9 @@ from fedfraud_server.preparation.window import early_ends
 
 def check_site(site: SiteFolder, job: AnyJob | None) -> None:
     """Print each finding, and raise at the end if any was a problem."""
+    checks = (partial(_check_job, job=job),) if job else (_check_rows, _check_connection)
     problems = []
-    for check in (
-        (_show_policy, partial(_check_job, job=job))
-        if job
-        else (_show_policy, _check_rows, _check_connection)
-    ):
+    for check in (_show_policy, *checks):
         try:
             check(site)
         except FedfraudError as error:

@@ -14,16 +14,15 @@ from fedfraud.evaluation.evaluation import Evaluation
 from fedfraud.evaluation.scored import Truth
 from fedfraud.evaluation.segments import Segmenting
 from fedfraud.scoring.decision_log import read_decisions
-from fedfraud.scoring.model_name import named
+from fedfraud.scoring.model_name import NamedModel
 from fedfraud_client.data.source import SiteData
 from fedfraud_client.data.table import Table
 from fedfraud_common.arrays import Ints
 from fedfraud_common.errors import FedfraudError
-from fedfraud_common.model import Model
 
 
 def evaluate_decisions(
-    model: Model | Path,
+    judged: NamedModel,
     source: SiteData,
     log: Path,
     top_cards: int = 100,
@@ -31,11 +30,11 @@ def evaluate_decisions(
     since: date | None = None,
     until: date | None = None,
 ) -> Evaluation:
-    """`evaluate`, with the scores and alerts that `model` gave at the time, joined to `source` by its id.
+    """`evaluate`, with the scores and alerts that the model gave at the time, joined to `source` by its id.
 
     `source` needs only ids and labels.
     """
-    model, name = named(model)
+    model, name = judged
     job, origin, source = model.job, source.table.origin, source.under(model.contract)
     if not job.id:
         raise FedfraudError("this model's job names no `id`, so its decisions cannot be joined to labels")

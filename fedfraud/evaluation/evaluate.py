@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from datetime import date
-from pathlib import Path
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from fedfraud.evaluation.evaluation import Detection, Evaluation
 from fedfraud.evaluation.scored import Scored, Truth
 from fedfraud.evaluation.segments import Segmenting
 from fedfraud.evaluation.wording import percent
-from fedfraud.scoring.model_name import named
+from fedfraud.scoring.model_name import NamedModel
 from fedfraud_client.data.source import SiteData
 from fedfraud_common import attribution
 from fedfraud_common.arrays import Bools
@@ -24,9 +23,9 @@ _FRAUDS_EXPLAINED = 500
 
 
 def evaluate(
-    model: Model | Path,
+    judged: NamedModel,
     source: SiteData,
-    against: Model | Path | None = None,
+    against: NamedModel | None = None,
     top_cards: int = 100,
     by: Sequence[str] = (),
     since: date | None = None,
@@ -37,8 +36,8 @@ def evaluate(
     `by` are columns to break the results down by. Only rows from the day `since` to the day `until` are
     measured, though earlier ones still count as their cards' past.
     """
-    model, name = named(model)
-    rival, rival_name = (None, None) if against is None else named(against)
+    model, name = judged
+    rival, rival_name = against or (None, None)
     segmentings = {column: Segmenting.by(source.table.under(model.contract), column) for column in by}
     scored = Scored.of(model, source)
     truth = Truth.of(model, source, len(scored.margins))
@@ -72,18 +71,17 @@ def evaluate(
 
 def cautions(model: Model, detection: Detection) -> list[str]:
     """What to tell of a model that is of no use."""
-    found = (
-        [no_skill_warning(detection.metrics, "labelled rows")]
-        if detection.metrics and detection.no_skill
-        else []
-    )
+    found = []
+    if detection.metrics and detection.no_skill:
+        found.append(no_skill_warning(detection.metrics, "labelled rows"))
     if model.profile.alert_rate == 0 or model.threshold == 1:
         found.append("The model never alerts, or nearly: no row reached its threshold when that was set")
     return found
 
 
 def _overlap(model: Model, which: str, truth: Truth) -> str | None:
-    if model.period is None or truth.times is None or not (known := truth.labels >= 0).any():
+    known = truth.labels >= 0
+    if model.period is None or truth.times is None or not known.any():
         return None
     if not all(day[4:5] == "-" for day in model.period):  # Its time is no date.
         return None

@@ -30,7 +30,7 @@ _pages.globals["charts"] = charts
 
 def job_page(outcome: Outcome) -> str:
     return _pages.get_template("job.html").render(
-        card=model_card(outcome.model), name=named(outcome.model)[1], summary=outcome.summary
+        card=model_card(outcome.model), name=named(outcome.model).name, summary=outcome.summary
     )
 
 

@@ -3,6 +3,7 @@
 import hashlib
 from datetime import date
 from pathlib import Path
+from typing import NamedTuple
 
 from fedfraud_common import storage
 from fedfraud_common.model import FORMAT_VERSION, Model
@@ -27,14 +28,22 @@ def file_hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def named(model: Model | Path) -> tuple[Model, ModelName]:
+class NamedModel(NamedTuple):
+    model: Model
+    name: ModelName
+
+
+def named(source: Model | Path) -> NamedModel:
     """The model and its name. One in memory has the hash of the file that it would be saved as."""
-    content = model.read_bytes() if isinstance(model, Path) else storage.encoded(model, FORMAT_VERSION)
-    model = Model.load(model) if isinstance(model, Path) else model
-    return model, ModelName(
+    if isinstance(source, Path):
+        model, content = Model.load(source), source.read_bytes()
+    else:
+        model, content = source, storage.encoded(source, FORMAT_VERSION)
+    name = ModelName(
         method=model.job.model,
         job=model.job_id,
         hash=file_hash(content),
         trained=model.trained,
         period=model.period,
     )
+    return NamedModel(model, name)

@@ -48,7 +48,7 @@ def test_the_logs_figures_equal_those_of_scoring_the_same_payments_again(folder,
     command = "evaluate model labels.csv --decisions log --by channel --out out"
     assert "Of the 2,000 payments" in CliRunner().invoke(app, command, catch_exceptions=False).output
     found = json.loads((folder / "out" / "evaluation.json").read_text())
-    again = evaluate(folder / "model", source(TABLE[:2000]), by=["channel"])
+    again = evaluate(named(folder / "model"), source(TABLE[:2000]), by=["channel"])
     assert found["metrics"] == pytest.approx(again.metrics.model_dump()) and not found["cautions"]
     assert found["value_caught"] == pytest.approx(again.value_caught)
     assert {each["name"]: each["rows"] for each in found["segments"]["channel"]} == {
@@ -59,7 +59,7 @@ def test_the_logs_figures_equal_those_of_scoring_the_same_payments_again(folder,
 def test_labels_for_little_but_the_alerts_are_warned_of(folder):
     alerted = fedfraud.load(folder / "model").score(TABLE).alert == 1
     found = evaluate_decisions(
-        folder / "model", source(TABLE[alerted | (TABLE.index % 20 == 0)]), folder / "log"
+        named(folder / "model"), source(TABLE[alerted | (TABLE.index % 20 == 0)]), folder / "log"
     )
     assert "recall is flattered" in found.warnings[0]
 
@@ -74,10 +74,10 @@ def test_labels_for_little_but_the_alerts_are_warned_of(folder):
 )
 def test_labels_that_do_not_join_are_refused(folder, labels, problem):
     with pytest.raises(FedfraudError, match=problem):
-        evaluate_decisions(folder / "model", source(labels), folder / "log")
+        evaluate_decisions(named(folder / "model"), source(labels), folder / "log")
 
 
 def test_another_models_decisions_are_not_passed_off_as_this_ones(folder):
     other = fedfraud.load(folder / "model").model.model_copy(update={"threshold": 0.9})
     with pytest.raises(FedfraudError, match="its models are: 0000000000000000, "):
-        evaluate_decisions(other, source(TABLE), folder / "log")
+        evaluate_decisions(named(other), source(TABLE), folder / "log")

@@ -6,6 +6,7 @@ import pytest
 
 import fedfraud
 from fedfraud.evaluation.evaluate import evaluate
+from fedfraud.scoring.model_name import named
 from fedfraud_client.data.source import Reading, SiteData
 from support import payments
 
@@ -27,7 +28,7 @@ def model():
 
 
 def watched(model, table):
-    return evaluate(model, SiteData(table.drop(columns="fraud"), None, Reading()))
+    return evaluate(named(model), SiteData(table.drop(columns="fraud"), None, Reading()))
 
 
 def changes(model, table):

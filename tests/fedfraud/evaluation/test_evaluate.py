@@ -10,6 +10,7 @@ import fedfraud
 from fedfraud.evaluation.bootstrap import contrast
 from fedfraud.evaluation.calibrate import calibrate
 from fedfraud.evaluation.evaluate import evaluate
+from fedfraud.scoring.model_name import named
 from fedfraud_client.data.source import Reading, SiteData
 from fedfraud_common.errors import FedfraudError
 from support import payments, run
@@ -32,7 +33,10 @@ def detector():
 
 def test_the_figures_equal_plain_arithmetic(detector):
     table = with_cards(6000, 1)
-    found, table = evaluate(detector.model, source(table), top_cards=5), table.join(detector.score(table))
+    found, table = (
+        evaluate(named(detector.model), source(table), top_cards=5),
+        table.join(detector.score(table)),
+    )
     lost = table.amount * table.fraud
     assert found.metrics.average_precision == pytest.approx(average_precision_score(table.fraud, table.score))
     assert found.value_caught == pytest.approx(lost[table.alert == 1].sum() / lost.sum())

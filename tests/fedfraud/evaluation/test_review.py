@@ -16,6 +16,7 @@ from fedfraud.evaluation.bootstrap import contrast
 from fedfraud.evaluation.calibrate import calibrate
 from fedfraud.evaluation.card_precision import card_precision
 from fedfraud.evaluation.evaluate import evaluate
+from fedfraud.scoring.model_name import named
 from fedfraud_client.data.source import Reading, SiteData
 from fedfraud_common.errors import FedfraudError
 from support import payments
@@ -60,14 +61,14 @@ def test_the_exit_status_says_whether_to_go_on(folder, monkeypatch, arguments, s
 
 def test_a_model_that_may_be_worse_passes_only_within_the_tolerance(folder):
     twin = fedfraud.simulate(payments(6000, 5), "fraud", model="logistic", sites=3).model.model
-    found = evaluate(twin, source(folder / "later.csv"), folder / "good")
+    found = evaluate(named(twin), source(folder / "later.csv"), named(folder / "good"))
     assert found.against.verdict != "better"
     assert "worse" in found.objection() and found.objection(0.03) is None
 
 
 def test_a_model_that_ranks_as_well_but_never_alerts_is_not_promoted(folder):
     mute = fedfraud.load(folder / "good").model.model_copy(update={"threshold": 1})
-    found = evaluate(mute, source(folder / "later.csv"), folder / "good")
+    found = evaluate(named(mute), source(folder / "later.csv"), named(folder / "good"))
     assert found.objection() == "it raises no alert" and "never alerts" in found.warnings[0]
 
 
@@ -79,7 +80,7 @@ def test_a_budget_that_no_row_fits_is_called_that():
 
 def test_shuffled_labels_are_called_no_skill(folder):
     table = payments(4000, 2)
-    found = evaluate(folder / "good", source(table.assign(fraud=table.fraud.to_numpy()[::-1])))
+    found = evaluate(named(folder / "good"), source(table.assign(fraud=table.fraud.to_numpy()[::-1])))
     assert found.no_skill and "no skill" in found.warnings[0]
 
 
@@ -93,19 +94,22 @@ def test_models_are_named_by_job_hash_and_period(folder, monkeypatch):
     for key, file in (("model", "good"), ("other_model", "bad")):
         assert written[key]["hash"] == hashlib.sha256((folder / file).read_bytes()).hexdigest()[:16]
         assert written[key]["job"] == "simulation" and written[key]["hash"] in page
-    assert evaluate(fedfraud.load("good").model, source(payments())).model.hash == written["model"]["hash"]
+    assert (
+        evaluate(named(fedfraud.load("good").model), source(payments())).model.hash
+        == written["model"]["hash"]
+    )
 
 
 def test_rows_of_the_training_period_are_pointed_out_and_can_be_left_out(folder):
     model = fedfraud.load(folder / "good").model.model_copy(update={"period": ("2026-01-01", "2026-03-01")})
     table = payments(4000, 3)
-    assert "--since 2026-03-02" in evaluate(model, source(table)).warnings[0]
-    found = evaluate(model, source(table), since=date(2026, 3, 2))
+    assert "--since 2026-03-02" in evaluate(named(model), source(table)).warnings[0]
+    found = evaluate(named(model), source(table), since=date(2026, 3, 2))
     assert not found.warnings and found.metrics.rows == (table.time >= "2026-03-02").sum()
-    found = evaluate(model, source(table), since=date(2026, 3, 2), until=date(2026, 3, 9))
+    found = evaluate(named(model), source(table), since=date(2026, 3, 2), until=date(2026, 3, 9))
     assert found.rows == table.time.between("2026-03-02", "2026-03-10", inclusive="left").sum()
     with pytest.raises(FedfraudError, match="no row from 2027-01-01"):
-        evaluate(model, source(table), since=date(2027, 1, 1))
+        evaluate(named(model), source(table), since=date(2027, 1, 1))
 
 
 def test_segments_equal_a_group_by(folder):
@@ -114,7 +118,7 @@ def test_segments_equal_a_group_by(folder):
     )
     table.loc[:499, "channel"] = None
     table["fraud"] = table.fraud.mask(table.index % 10 == 3)
-    found = evaluate(folder / "good", source(table), by=["channel", "age", "shop"]).segments
+    found = evaluate(named(folder / "good"), source(table), by=["channel", "age", "shop"]).segments
     table = table.join(fedfraud.load(folder / "good").score(table)).fillna({"channel": "(blank)"})
     overall = table.alert[table.fraud == 0].mean()
     assert {segment.name for segment in found["channel"]} == set(table.channel)
@@ -163,7 +167,7 @@ def test_the_value_caught_is_never_summed_from_text():
     model = fedfraud.simulate(table, "fraud", model="logistic", sites=3).model.model
     model = model.model_copy(update={"job": model.job.model_copy(update={"amount": "amount"})})
     with pytest.raises(FedfraudError, match="column 'amount'"):
-        evaluate(model, source(table))
+        evaluate(named(model), source(table))
 
 
 @pytest.mark.parametrize("start", [0, 1_767_225_600])
@@ -173,4 +177,6 @@ def test_a_time_that_is_a_number_of_seconds_has_the_same_days(start):
     model = fedfraud.simulate(seconds, "fraud", model="logistic", time="time", entity="card").model
     scores, times = model.score(seconds).score.to_numpy(), seconds.time.to_numpy()
     expected = card_precision(scores, table.fraud.to_numpy() == 1, table.card.to_numpy() + 1, times, 3)
-    assert evaluate(model.model, source(seconds), top_cards=3).card_precision == pytest.approx(expected)
+    assert evaluate(named(model.model), source(seconds), top_cards=3).card_precision == pytest.approx(
+        expected
+    )

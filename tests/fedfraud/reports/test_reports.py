@@ -10,6 +10,7 @@ from playwright.sync_api import sync_playwright
 import fedfraud
 from fedfraud.evaluation.evaluate import evaluate
 from fedfraud.reports import publish_evaluation
+from fedfraud.scoring.model_name import named
 from fedfraud_client.data.source import Reading, SiteData
 from support import payments
 
@@ -33,14 +34,17 @@ def reports(tmp_path_factory):
         table, "fraud", amount="amount", trees=40, sites=2, compare=True, out=folder / "job"
     )
     evaluation = evaluate(
-        result.model.model, SiteData(table, None, Reading()), result.model.model, by=[HOSTILE, "channel"]
+        named(result.model.model),
+        SiteData(table, None, Reading()),
+        named(result.model.model),
+        by=[HOSTILE, "channel"],
     )
     publish_evaluation(result.model.model, evaluation, folder / "evaluation")
     unlabelled = SiteData(
         table.drop(columns="fraud").assign(**{HOSTILE: 0, "channel": HOSTILE}), None, Reading()
     )
     publish_evaluation(
-        result.model.model, evaluate(result.model.model, unlabelled, by=["channel"]), folder / "drift"
+        result.model.model, evaluate(named(result.model.model), unlabelled, by=["channel"]), folder / "drift"
     )
     fedfraud.simulate(table, "fraud", model="logistic", validation=0, out=folder / "unvalidated")
     shuffled = table.assign(fraud=table.fraud.to_numpy()[::-1])

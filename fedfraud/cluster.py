@@ -31,7 +31,8 @@ class Cluster:
         site, _ = SiteFolder.create(
             self.root / name, name, str(data), str(edges) if edges else None, settings
         )
-        self.folder.approve(site.path / REQUEST, kit := self.root / f"{name}.kit")
+        kit = self.root / f"{name}.kit"
+        self.folder.approve(site.path / REQUEST, kit)
         site.enrolment.join(kit)
         self.sites[name] = site
         return site

@@ -14,7 +14,8 @@ from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fedfraud.scoring.detector import Detector
-from fedfraud.simulation.simulate import DEFAULT_SITES, simulate
+from fedfraud.simulation.dealing import DEFAULT_SITES
+from fedfraud.simulation.simulate import simulate
 from fedfraud_common.arrays import Array, Doubles
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.columns import column_key

@@ -53,7 +53,7 @@ def check_folder(folder: Path, marks: dict[str, Mark], *inputs: object) -> None:
 
 def refuse_inputs(path: Path, *inputs: object) -> None:
     """An input is a file, a folder or a pattern. Anything else, such as a table in memory, is passed over."""
-    files.require_folder(path.parent)
+    _require_folder(path.parent)
     if path.exists() and any(map(path.samefile, _files_of(inputs))):
         raise FedfraudError(f"{path} is also an input; choose another --out")
 
@@ -73,7 +73,7 @@ def not_ours(path: Path) -> FedfraudError:
 
 def check_listed(folder: Path, *names: str) -> dict[str, str]:
     """Raise unless each file is new, or just as we last left it. Return the folder's list."""
-    files.require_folder(folder)
+    _require_folder(folder)
     known: dict[str, str] = json.loads((folder / _LIST).read_bytes()) if (folder / _LIST).exists() else {}
     for name in names:
         if holds_anything(folder / name) and known.get(name) != _hash(folder / name):
@@ -90,6 +90,13 @@ def listed(folder: Path, *names: str) -> Iterator[None]:
     finally:
         if written := {name: _hash(folder / name) for name in names if (folder / name).exists()}:
             files.write(folder / _LIST, json.dumps(known | written, indent=2))
+
+
+def _require_folder(path: Path) -> None:
+    """Find out before a long job, not after it, that its results cannot be written."""
+    existing = next(folder for folder in (path.absolute(), *path.absolute().parents) if folder.exists())
+    if not (existing.is_dir() and os.access(existing, os.W_OK)):
+        raise FedfraudError(f"cannot write to {path}: {existing} is not a writable folder")
 
 
 def _files_of(inputs: tuple[object, ...]) -> Iterator[Path]:

@@ -48,7 +48,8 @@ def resume(folder: Path, job_id: str, out: Path | None, show: Listener) -> tuple
             raise FedfraudError(f"job {job_id} was a dry run")
         if queue.get(job_id).job.signals_only:
             raise FedfraudError(f"job {job_id} only shared signals; run `fedfraud server signals` again")
-        overwriting.check_folder(out := out or queue.results(job_id), overwriting.JOB_RESULTS)
+        out = out or queue.results(job_id)
+        overwriting.check_folder(out, overwriting.JOB_RESULTS)
         queue.resume(job_id)
         _follow(queue, job_id, show)
         return _collect(queue, job_id, out), out

@@ -59,7 +59,8 @@ def inspect(
             site.admit(roster, pin=False)
     columns = last_day = None
     with noting():
-        columns = listed_kinds(policy, records := records_for(site, policy, job))
+        records = records_for(site, policy, job)
+        columns = listed_kinds(policy, records)
         kinds = job.resolve(columns)
         if not problems:
             site.check_roles(job, records)

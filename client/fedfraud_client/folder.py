@@ -90,9 +90,8 @@ class SiteFolder:
             "keys": [verdict.name for verdict in verdicts if verdict.is_key],
         }
         if settings.label and settings.positive and not (settings.negative or settings.classes):
-            listed["negative"] = list(
-                records.table.labelling(settings.label, Labelling(settings.positive)).negative
-            )
+            labelling = records.table.labelling(settings.label, Labelling(settings.positive))
+            listed["negative"] = list(labelling.negative)
         settings = SiteSettings.from_settings(settings.model_dump() | contract.model_dump() | listed, data)
         _make_identity(path, settings.name)
         files.write(path / SETTINGS, settings.text(), private=True)
@@ -147,7 +146,8 @@ class SiteFolder:
 
     def last_decision(self) -> str:
         """A running site watches this."""
-        return path.read_text() if (path := self.path / LAST_DECISION).exists() else ""
+        path = self.path / LAST_DECISION
+        return path.read_text() if path.exists() else ""
 
     def pinned(self) -> Mandate | None:
         """What earlier jobs have pinned, unless site.toml has turned to another label since."""
@@ -169,7 +169,7 @@ class SiteFolder:
     def prepared(self, opening: Open, preparation: Preparation) -> None:
         self.notes.note_preparation(opening.job_id, preparation)
         pinned = self.pinned()
-        if (wider := Mandate.of(pinned or Mandate(), opening.job)) != pinned:
+        if (wider := Mandate.of(pinned, opening.job)) != pinned:
             wider.save_toml(self.path / PINNED, private=True)
             self.log.info("Pinned for later jobs: %s", wider.model_dump(exclude_none=True))
 

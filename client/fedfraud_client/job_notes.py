@@ -83,7 +83,8 @@ class JobNotes:
 
     def begin(self, opening: Open, *, needs_approval: bool) -> None:
         """Raise unless the job is new or is an unfinished one going on, and may do so now."""
-        self.check_unused(job_id := opening.job_id)
+        job_id = opening.job_id
+        self.check_unused(job_id)
         note = self.get(job_id)
         if note is None or not note.settings:
             settings = opening.job.model_dump(mode="json", exclude_none=True)

@@ -40,13 +40,10 @@ class Mandate(Record):
     categorical: Names | None = None
 
     @classmethod
-    def of(cls, *sources: Record) -> Self:
+    def of(cls, *sources: Record | None) -> Self:
         """What the sources name. Where they differ, the last one holds."""
-        named = (
-            {key: value for key in Mandate.model_fields if (value := getattr(source, key, None))}
-            for source in sources
-        )
-        return cls(**{key: value for values in named for key, value in values.items()})
+        named = ((key, getattr(source, key, None)) for source in sources for key in Mandate.model_fields)
+        return cls(**{key: value for key, value in named if value})
 
     def has_label(self, label: str | None) -> bool:
         """Whether this is about that label. None stands for any."""
@@ -55,7 +52,7 @@ class Mandate(Record):
 
 def check_job(job: Job, declared: Mandate, pinned: Mandate | None, records: Records, keys: Names) -> None:
     """Raise unless the job keeps to what site.toml has `declared` and earlier jobs have `pinned`."""
-    held = Mandate.of(pinned or Mandate(), declared)
+    held = Mandate.of(pinned, declared)
     wanted, agreed = _spelling(Mandate.of(job)), _spelling(held)
     for key in Mandate.model_fields:
         if key == "signals":

@@ -43,7 +43,8 @@ class Policy(Record):
 
     def check_opening(self, opening: Open) -> None:
         self.check_job(opening.job)
-        self.check_size(present := len(opening.roster.keys))
+        present = len(opening.roster.keys)
+        self.check_size(present)
         if away := len(opening.members.keys) - present:
             if not opening.job.quorum or present < opening.job.quorum:
                 raise SiteError(Code.TOO_MANY_ABSENT, "members are away, and the job's `quorum` is not met")

@@ -29,9 +29,7 @@ class Results:
         return sorted({path.stem for path in (self._folder / MODELS).glob("*.fedfraud")} - {LATEST})
 
     def store(self, job_id: str, model: Model, report: str | None) -> None:
-        files.make_folder(self._folder / MODELS, private=True)
-        model.save(self.model_path(job_id))
-        files.make_private(self.model_path(job_id))
+        model.save(self.model_path(job_id), private=True)
         if report:
             files.write(self.report_folder(job_id) / METRICS, report, private=True)
 

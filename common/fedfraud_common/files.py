@@ -56,13 +56,6 @@ def sync_folder(path: Path) -> None:
         os.close(descriptor)
 
 
-def require_folder(path: Path) -> None:
-    """Find out before a long job, not after it, that its results cannot be written."""
-    existing = next(folder for folder in (path.absolute(), *path.absolute().parents) if folder.exists())
-    if not (existing.is_dir() and os.access(existing, os.W_OK)):
-        raise FedfraudError(f"cannot write to {path}: {existing} is not a writable folder")
-
-
 @contextmanager
 def in_turn(path: Path) -> Iterator[None]:
     """Wait until no other thread or process is in a block that names this file."""

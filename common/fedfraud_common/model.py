@@ -123,8 +123,8 @@ class Model(Record, tag="model"):
         update = {"calibration": calibration, "threshold": threshold, "profile": profile}
         return self.model_copy(update=update), alerts
 
-    def save(self, path: Path) -> None:
-        storage.save(self, path, FORMAT_VERSION)
+    def save(self, path: Path, *, private: bool = False) -> None:
+        storage.save(self, path, FORMAT_VERSION, private=private)
 
     @classmethod
     def load(cls, path: Path) -> Self:

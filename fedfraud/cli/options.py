@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, is_dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 import typer.core
@@ -130,8 +130,11 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
 def source(data: str, edges: Edges, how: HowToRead, earlier: Earlier) -> "SiteData":
     from fedfraud_client.data.source import SiteData
 
-    past = past_of(earlier.past, earlier.no_past)
-    return SiteData(data, edges, how.reading()).after(past, earlier.signals)
+    if earlier.past is not None and earlier.no_past:
+        raise FedfraudError("give --past or --no-past, and not both")
+    return SiteData(data, edges, how.reading()).after(
+        False if earlier.no_past else earlier.past, earlier.signals
+    )
 
 
 def read_job(path: Path, assignments: Assignments = None) -> "AnyJob":
@@ -139,12 +142,6 @@ def read_job(path: Path, assignments: Assignments = None) -> "AnyJob":
     from fedfraud_common.job import make_job, parse_assignments
 
     return make_job(files.read_toml(path) | parse_assignments(assignments or ()))
-
-
-def past_of(file: str | None, no_past: bool) -> str | Literal[False] | None:
-    if file is not None and no_past:
-        raise FedfraudError("give --past or --no-past, and not both")
-    return False if no_past else file
 
 
 def show_warnings(table: "Table") -> None:

@@ -33,7 +33,7 @@ def check_site(site: SiteFolder, job: AnyJob | None) -> None:
 
 def _show_policy(site: SiteFolder) -> None:
     policy, records = site.policy(), site.records()
-    mandate = Mandate.of(site.pinned() or Mandate(), policy)
+    mandate = Mandate.of(site.pinned(), policy)
     show_columns(screen(records.table), policy, mandate.label)
     print(
         "\nWhat may leave: public keys, the listed columns' names and contract, masked sums, "

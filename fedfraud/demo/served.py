@@ -22,7 +22,8 @@ class Service:
 
     def __init__(self, cluster: Cluster, out: Path, past: Path) -> None:
         self._cluster, self._port, self._token = cluster, free_port(), secrets.token_hex(16)
-        files.write(token_file := cluster.root / "token", self._token, private=True)
+        token_file = cluster.root / "token"
+        files.write(token_file, self._token, private=True)
         options = {
             "port": self._port,
             "past": past,

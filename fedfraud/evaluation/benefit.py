@@ -57,9 +57,7 @@ def report_benefit(site: SiteFolder, job_id: str) -> Benefit:
     except FedfraudError as error:
         benefit = Benefit(job=job_id, verdict=f"This site could not train a model alone: {error}.")
     else:
-        files.make_folder(site.path / BENEFITS, private=True)
-        alone.save(kept := _path(site, job_id, "alone.fedfraud"))
-        files.make_private(kept)
+        alone.save(_path(site, job_id, "alone.fedfraud"), private=True)
         found = _compare(site, together, alone, [records], truth, rows.validation)
         benefit = Benefit(
             job=job_id, verdict=_in_words(found, "held-out"), together_against_alone=found, used_until=until
@@ -75,10 +73,8 @@ def report_later_benefit(site: SiteFolder, job_id: str, data: str, edges: str | 
         benefit = report_benefit(site, job_id)
         if not kept.exists():
             return benefit
-    together, until = (
-        Model.load(site.results.model_path(job_id)),
-        Benefit.model_validate_json(first.read_bytes()).used_until,
-    )
+    together = Model.load(site.results.model_path(job_id))
+    until = Benefit.model_validate_json(first.read_bytes()).used_until
     later = SiteData(data, edges, site.policy(), site.path)
     for column in filter(None, (together.job.label, together.job.time)):
         later.table.require(column)

@@ -15,6 +15,7 @@ from fedfraud.evaluation.scored import Truth
 from fedfraud.evaluation.segments import Segmenting
 from fedfraud.scoring.decision_log import read_decisions
 from fedfraud.scoring.model_name import NamedModel
+from fedfraud_client.data.edges import places_among, read_ids
 from fedfraud_client.data.source import SiteData
 from fedfraud_client.data.table import Table
 from fedfraud_common.arrays import Ints
@@ -72,23 +73,23 @@ def evaluate_decisions(
     )
 
 
-def _ids(table: Table, column: str) -> pa.Array:
-    ids = pa.chunked_array([batch.keys(column) for batch in table.batches([column])], pa.string())
+def _ids(table: Table, column: str) -> pa.ChunkedArray:
+    (ids,) = read_ids(table, column)
     counts = pc.value_counts(ids.drop_null())
-    if len(twice := counts.field("values").filter(pc.greater(counts.field("counts"), 1))):
+    if twice := counts.field("values").filter(pc.greater(counts.field("counts"), 1)):
         raise FedfraudError(
             f"{table.origin} has the {column!r} {twice[0].as_py()!r} twice; keep its last label"
         )
     return ids
 
 
-def _joined(ids: pa.Array, decisions: pa.Table, model: str, log: Path) -> tuple[pa.Table, Ints]:
+def _joined(ids: pa.ChunkedArray, decisions: pa.Table, model: str, log: Path) -> tuple[pa.Table, Ints]:
     """One model's decisions, and for each id the place of the first on it, or -1."""
     own = decisions.filter(pc.equal(decisions["model"], model))
     if not own.num_rows:
         others = ", ".join(decisions["model"].unique().to_pylist()[:10]) or "none"
         raise FedfraudError(f"{log} holds no decision of model {model}; its models are: {others}")
-    return own, pc.index_in(ids, own["id"], skip_nulls=True).fill_null(-1).to_numpy()
+    return own, places_among(ids, own["id"])
 
 
 def _selective(among_labelled: float, among_all: float) -> list[str]:

@@ -6,13 +6,14 @@ from typing import Self
 
 import numpy as np
 
-from fedfraud.scoring.derived import model_columns
+from fedfraud.scoring.derived import derived_columns
 from fedfraud.scoring.detector import Detector
 from fedfraud_client.data.source import SiteData
 from fedfraud_common.arrays import Array, Bools, Doubles, Floats, Hashes, Ints
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.columns import Kind
 from fedfraud_common.features.schema import DAY
+from fedfraud_common.features.signals import as_day
 from fedfraud_common.model import Model
 
 
@@ -26,7 +27,9 @@ class Scored:
     def of(cls, model: Model, source: SiteData) -> Self:
         source = source.under(model.contract)
         graph = Detector(model).graph_of(source)
-        values = model.encoder.values(model_columns(model, source), graph)
+        derived = derived_columns(model, source)
+        given = source.read(model.given_kinds) if model.given_kinds else {}
+        values = model.encoder.values(given | derived, graph)
         return cls(values, model.predictor.margins(model.encoder, values, graph))
 
     def take(self, rows: Bools) -> "Scored":
@@ -73,7 +76,7 @@ class Truth:
             raise FedfraudError(
                 f"choosing days needs a model whose job names `time`, and that column in {origin}"
             )
-        first, last = (np.datetime64(day, "D").astype(int) for day in (since or date.min, until or date.max))
+        first, last = as_day(since or date.min), as_day(until or date.max)
         rows: Bools = (self.times >= first * DAY) & (self.times < (last + 1) * DAY)
         if not rows.any():
             raise FedfraudError(f"{origin} has no row from {since or 'its start'} to {until or 'its end'}")

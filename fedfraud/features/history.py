@@ -78,10 +78,10 @@ def _joined(
     table: Table, columns: Mapping[str, Array], entity: str | None, amount: str | None
 ) -> Iterator[pa.RecordBatch]:
     typings, start = sql.natural_typings(table), 0
-    if entity and typings[entity := table.require(entity)] != "stored":
-        typings[entity] = "key"
-    if amount and typings[amount := table.require(amount)] == "text":
-        typings[amount] = "number"
+    if entity and typings[table.require(entity)] != "stored":
+        typings[table.require(entity)] = "key"
+    if amount and typings[table.require(amount)] == "text":
+        typings[table.require(amount)] = "number"
     for batch in sql.typed_batches(table, typings):
         rows, start = slice(start, start + batch.num_rows), start + batch.num_rows
         for name, column in columns.items():

@@ -9,6 +9,7 @@ from pydantic import Field
 from fedfraud_common.arrays import Array, Bools, Doubles, Hashes
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.schema import DAY
+from fedfraud_common.features.signals import as_day
 from fedfraud_common.serialization import Record
 
 
@@ -38,7 +39,7 @@ class Fold(_Lengths):
         return {"train_from": str(self.start), "train_until": str(last), "label_delay": self.gap_days}
 
     def rows(self, times: Doubles, labels: Array, cards: Hashes | None) -> FoldRows:
-        days = times // DAY - (self.start - date(1970, 1, 1)).days
+        days = times // DAY - as_day(self.start)
         first_tested = self.train_days + self.gap_days
         later = (days >= first_tested) & (days < first_tested + self.test_days)
         if not later.any():

@@ -18,18 +18,18 @@ class StudyTable:
 
     @property
     def header(self) -> list[str]:
-        return ["variant"] * any(self.study.variants) + [*self.study.grid, *self.columns]
+        return self._with_variant("variant", [*self.study.grid, *self.columns])
 
     @property
     def rows(self) -> list[list[str]]:
-        return [
-            [cell.variant] * any(self.study.variants)
-            + [
-                *map(str, cell.point.values()),
-                *(_spread(name, values[place]) for name, values in self.columns.items()),
-            ]
-            for place, cell in enumerate(self.cells)
-        ]
+        rows = []
+        for place, cell in enumerate(self.cells):
+            spreads = (_spread(name, values[place]) for name, values in self.columns.items())
+            rows.append(self._with_variant(cell.variant, [*map(str, cell.point.values()), *spreads]))
+        return rows
+
+    def _with_variant(self, variant: str, others: list[str]) -> list[str]:
+        return [variant, *others] if any(self.study.variants) else others
 
 
 def _spread(name: str, values: Sequence[float]) -> str:

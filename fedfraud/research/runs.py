@@ -11,8 +11,9 @@ import pyarrow as pa
 from fedfraud.evaluation.card_precision import card_precision
 from fedfraud.research import baselines
 from fedfraud.research.experiment import Run
+from fedfraud.simulation.dealing import DEFAULT_SITES, read_rows
 from fedfraud.simulation.holdout import set_aside
-from fedfraud.simulation.simulate import DEFAULT_SITES, read_rows, simulate
+from fedfraud.simulation.simulate import simulate
 from fedfraud.simulation.sites import Share
 from fedfraud.simulation.warm_up import warm_up
 from fedfraud_client.data.source import Reading, SiteData

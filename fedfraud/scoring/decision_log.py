@@ -48,7 +48,8 @@ class DecisionLog:
     def follow(self) -> None:
         """Start a new file if the old one has been moved away, as logrotate does."""
         if not (self._path.exists() and os.path.samestat(self._path.stat(), os.fstat(self._descriptor))):
-            os.dup2(fresh := self._open(), self._descriptor, inheritable=False)
+            fresh = self._open()
+            os.dup2(fresh, self._descriptor, inheritable=False)
             os.close(fresh)
         if self._failure:
             raise FedfraudError(f"decisions are missing from {self._path}: {self._failure.strerror}")

@@ -7,7 +7,7 @@ import numpy as np
 
 from fedfraud_client.data.source import SiteData
 from fedfraud_client.training.payments import read_payments
-from fedfraud_common.arrays import Array, Doubles, Floats, Hashes
+from fedfraud_common.arrays import Doubles, Floats, Hashes
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features import row_hashes, signals
 from fedfraud_common.features.history import MEMORY_SECONDS, Payments
@@ -34,13 +34,6 @@ def _check_sources(recipe: Recipe, source: SiteData) -> None:
         )
     if recipe.signals and source.signals:
         recipe.check(source.signals)
-
-
-def model_columns(model: Model, source: SiteData) -> dict[str, Array]:
-    """Every column that the model's encoder reads, given or derived."""
-    source = source.under(model.contract)
-    derived = derived_columns(model, source)
-    return (source.read(model.given_kinds) if model.given_kinds else {}) | derived
 
 
 def derived_columns(model: Model, source: SiteData) -> dict[str, Floats]:

@@ -19,6 +19,7 @@ _LIMITS = (
     "It knows only the kinds of fraud that were labelled when it was trained, and it reflects that data. "
     "It has not been tested for fairness between groups of customers"
 )
+_UNSHOWN = ("deadline", "follows_edges", "signals_only")
 _ROLES = ("label", "positive", "id", "entity", "time", "amount")
 
 

@@ -23,16 +23,16 @@ class Graph:
     def __call__(self, operator: str, *inputs: Any, output: str | None = None, **attributes: Any) -> str:
         """Add a node. An input that is not a name becomes a constant."""
         names = [given if isinstance(given, str) else self._constant(given) for given in inputs]
-        self.nodes.append(
-            helper.make_node(operator, names, [output := output or next(self._names)], **attributes)
-        )
+        output = output or self.name()
+        self.nodes.append(helper.make_node(operator, names, [output], **attributes))
         return output
 
     def name(self) -> str:
         return next(self._names)
 
     def _constant(self, value: Any) -> str:
-        self.constants.append(numpy_helper.from_array(np.asarray(value), name := next(self._names)))
+        name = self.name()
+        self.constants.append(numpy_helper.from_array(np.asarray(value), name))
         return name
 
     def floats(self, value: str) -> str:

@@ -103,7 +103,8 @@ def _laid_out(root: Node, features: tuple[Feature, ...], shares: list[Doubles]) 
     """SHAP needs each node's cover. A model holds no counts, so this takes the features as independent."""
     nodes = [_Node(root, _NO_PARENT, _ROOT_COVER, {})]
     for place, node in enumerate(nodes):
-        if not isinstance(split := node.source, Split):
+        split = node.source
+        if not isinstance(split, Split):
             continue
         feature, children = features[split.feature], [split.left, split.right]
         right = np.array([split.right_bins >> bit & 1 for bit in range(feature.width)], bool)

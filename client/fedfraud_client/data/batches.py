@@ -122,9 +122,14 @@ def as_text(cells: pa.Array) -> pa.Array:
     return pc.if_else(pc.is_nan(cells), None, pc.coalesce(digits, text))
 
 
+def lowered(cells: pa.Array) -> pa.Array:
+    """Lower-case text without padding."""
+    return pc.utf8_lower(pc.utf8_trim_whitespace(as_text(cells)))
+
+
 def trimmed(cells: pa.Array) -> pa.Array:
-    """Lower-case text without padding, and null for a gap."""
-    text = pc.utf8_lower(pc.utf8_trim_whitespace(as_text(cells)))
+    """As `lowered`, and null for a gap."""
+    text = lowered(cells)
     return pc.if_else(pc.is_in(text, _GAPS), None, text)
 
 

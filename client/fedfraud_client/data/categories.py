@@ -57,7 +57,8 @@ def parse_identities(cells: pa.Array) -> Array:
 
 
 def _spelling(label: str | None) -> str:
-    return FLAGS.get(text := plain_text(label), text)
+    text = plain_text(label)
+    return FLAGS.get(text, text)
 
 
 def with_evident_negative(labelling: Labelling, cells: pa.Array) -> Labelling | None:
@@ -81,7 +82,8 @@ def parse_labels(cells: pa.Array, labelling: Labelling) -> Array:
         problem = "is not among the job's `classes`"
     elif labelling.positive or labelling.negative:
         known |= dict.fromkeys(map(_spelling, labelling.negative), 0)
-        known[_spelling(positive := labelling.positive or "1")] = 1
+        positive = labelling.positive or "1"
+        known[_spelling(positive)] = 1
         problem = f"is neither the fraud label {positive!r} nor known to be legitimate"
     else:
         known |= {str(number): number for number in range(MAX_CLASSES if labelling.numbered else 2)}

@@ -128,7 +128,8 @@ class DelimitedFile:
 
     def _refuse_long_rows(self, cells: pa.RecordBatch, numbers: Ints) -> None:
         lengths = sum(pc.binary_length(column).to_numpy() for column in cells.columns)
-        if len(long := numbers[lengths > MAX_LINE_BYTES]):
+        long = numbers[lengths > MAX_LINE_BYTES]
+        if len(long):
             raise self._too_long(f"row {long[0]}")
 
     def _refuse_open_quote(self, cells: pa.RecordBatch, numbers: Ints) -> None:

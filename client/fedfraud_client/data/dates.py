@@ -83,9 +83,8 @@ class Dates:
     def offsets(self) -> Doubles:
         """Seconds ahead of UTC, or NaN for a cell that does not say."""
         coded = self._text("offset").dictionary_encode()
-        offsets: Doubles = np.array(list(map(_offset, coded.dictionary.to_pylist())))[
-            coded.indices.to_numpy()
-        ]
+        distinct = np.array(list(map(_offset, coded.dictionary.to_pylist())))
+        offsets: Doubles = distinct[coded.indices.to_numpy()]
         return offsets
 
     def fitting_orders(self) -> list[DateOrder]:

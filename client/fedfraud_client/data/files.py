@@ -82,9 +82,8 @@ def _open(path: Path, encoding: str) -> Part:
     file: Part = ParquetFile(path, str(path)) if formats.is_parquet(path) else DelimitedFile(path, encoding)
     folders = list(takewhile(lambda folder: "=" in folder[1:], reversed(path.parent.parts)))
     pairs = (map(unquote, folder.split("=", 1)) for folder in reversed(folders))  # Hive's `channel=web`.
-    return with_constants(
-        file, {name: value.replace("__HIVE_DEFAULT_PARTITION__", "") for name, value in pairs}
-    )
+    constants = {name: value.replace("__HIVE_DEFAULT_PARTITION__", "") for name, value in pairs}
+    return with_constants(file, constants)
 
 
 def find_files(data: str | os.PathLike[str]) -> list[Path]:

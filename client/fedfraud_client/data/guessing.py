@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from fedfraud_client.data import column_names, dates, kinds, numbers, times
-from fedfraud_client.data.batches import as_text, is_text, share_matching, trimmed
+from fedfraud_client.data.batches import is_text, lowered, share_matching, trimmed
 from fedfraud_client.data.pii_screening import Verdict, screen
 from fedfraud_client.data.table import Table
 from fedfraud_common.features.columns import Kind, column_key
@@ -56,9 +56,8 @@ def _guess(table: Table, names: Sequence[str], time: str | None) -> Contract:
     found = {name: _kind(table, name, _is(name, time)) for name in names}
     declared = {name: _DECLARED[kind] for name, kind in found.items() if kind in _DECLARED}
     guessed = Contract.from_settings({"kinds": declared}, table.origin)
-    if doubtful := [
-        name for name in names if table.guess(name).in_doubt and not table.contract.kind_of(name)
-    ]:
+    doubtful = [name for name in names if table.guess(name).in_doubt and not table.contract.kind_of(name)]
+    if doubtful:
         next(table.batches(doubtful)).parse({name: found[name] for name in doubtful})
     of_kind = {kind: [name for name in names if found[name] is kind] for kind in _DECLARED}
     marks = {numbers.evident_mark(table.sample(name)) for name in of_kind[Kind.NUMBER]} - {None}
@@ -95,7 +94,7 @@ def _values_like_gaps(table: Table, name: str) -> tuple[str, ...]:
     head, kind = table.head(name), table.kind(name)
     if not is_text(head) or kind not in (Kind.CATEGORY, Kind.EMPTY):
         return ()
-    text, present = pc.utf8_lower(pc.utf8_trim_whitespace(as_text(head))).fill_null(""), table.sample(name)
+    text, present = lowered(head).fill_null(""), table.sample(name)
     blank, na, none = (pc.sum(pc.equal(text, word)).as_py() or 0 for word in ("", "na", "none"))
     is_place = any(word.startswith(_PLACES) for word in column_names.words(name).split("_"))
     two_letters = share_matching(trimmed(present), "^[a-z]{2}$") == 1 if len(present) else na > 0
@@ -142,6 +141,5 @@ def _fitting_zone(table: Table, name: str) -> str | None:
         offsets = ((moment.astimezone(ZoneInfo(zone)).utcoffset(), offset) for moment, offset in moments)
         return all(own is not None and own.total_seconds() == offset for own, offset in offsets)
 
-    return next(filter(fits, _LIKELIEST_ZONES), None) or next(
-        filter(fits, sorted(available_timezones())), None
-    )
+    likely = next(filter(fits, _LIKELIEST_ZONES), None)
+    return likely or next(filter(fits, sorted(available_timezones())), None)

@@ -29,9 +29,8 @@ def _hashes(stored: Bytes, ends: Ints) -> Hashes:
     for key in range(len(hashes)):
         state = np.uint64(ends[key + 1] - ends[key])
         for place in range(ends[key], ends[key + 1]):
-            state = ((state << np.uint64(8) | state >> np.uint64(56)) ^ stored[place]) * np.uint64(
-                0xBF58476D1CE4E5B9
-            )
+            rotated = state << np.uint64(8) | state >> np.uint64(56)
+            state = (rotated ^ stored[place]) * np.uint64(0xBF58476D1CE4E5B9)
             state ^= state >> np.uint64(31)
         hashes[key] = state
     return hashes

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedfraud_client.data import dates, numbers, times
-from fedfraud_client.data.batches import Batch, Part, is_text
+from fedfraud_client.data.batches import Batch, Part, is_text, lowered
 from fedfraud_common.errors import Code, SiteError
 from fedfraud_common.features.columns import INSTANT_SUFFIX, column_key
 from fedfraud_common.features.contract import Contract, DateOrder, Mark, TimeUnit
@@ -67,9 +67,8 @@ class PartReader:
         for cells in self.cells(name):
             absent = cells.is_null(nan_is_null=True)
             if is_text(cells):
-                words = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
-                absent = pc.or_(absent, pc.is_in(words, self.gaps(name)))
-            if len(present := cells.filter(pc.invert(absent))):
+                absent = pc.or_(absent, pc.is_in(lowered(cells), self.gaps(name)))
+            if present := cells.filter(pc.invert(absent)):
                 return present.slice(0, _SAMPLE_ROWS)
         return pa.array([], pa.string())
 

@@ -28,9 +28,8 @@ def select(table: Table, query: str, folder: Path | None) -> Part:
         tempfile.NamedTemporaryFile(prefix="fedfraud-") as stored,
         tempfile.NamedTemporaryFile(prefix="fedfraud-") as result,
     ):
-        if [statement.type for statement in database.extract_statements(query)] != [
-            duckdb.StatementType.SELECT
-        ]:
+        statements = [statement.type for statement in database.extract_statements(query)]
+        if statements != [duckdb.StatementType.SELECT]:
             raise SiteError(Code.UNREADABLE_DATA, "the query must be one SELECT; the table is called `data`")
         _write(sql.typed_batches(table, sql.natural_typings(table)), stored)
         database.execute(f"SET TimeZone = {sql.literal(zone or 'UTC')}")

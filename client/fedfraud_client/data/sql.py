@@ -18,9 +18,8 @@ from fedfraud_common.features.columns import Kind
 
 Typing = Literal["stored", "text", "key", "whole", "number", "clock", "instant"]
 
-_CODE_LIKE = (
-    r"^(?:0\d+|\+\d+|\d{12,}|\d[.,]\d+e\+1[1-9])$|:"  # These would not come out of a number as they went in.
-)
+_CODE_LIKE = r"^(?:0\d+|\+\d+|\d{12,}|\d[.,]\d+e\+1[1-9])$|:"
+"""These would not come out of a number as they went in."""
 _WHOLE = r"^-?\d+$"
 
 
@@ -74,7 +73,10 @@ def load(database: duckdb.DuckDBPyConnection, name: str, table: Table, typings: 
     """Create the table `name`."""
     for place, batch in enumerate(typed_batches(table, typings)):
         rows = database.from_arrow(pa.table(batch))
-        rows.insert_into(name) if place else rows.create(name)
+        if place:
+            rows.insert_into(name)
+        else:
+            rows.create(name)
 
 
 def _typed(batch: ParsableBatch, name: str, typing: Typing, zone: str | None) -> pa.Array:

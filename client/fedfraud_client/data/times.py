@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from fedfraud_client.data.batches import as_text, is_text, refuse, share_matching, trimmed
 from fedfraud_client.data.dates import Dates, on_calendar
-from fedfraud_common.arrays import Doubles
+from fedfraud_common.arrays import Bools, Doubles
 from fedfraud_common.errors import Code
 from fedfraud_common.features.contract import DateOrder, TimeUnit
 from fedfraud_common.features.schema import DAY, HOUR
@@ -54,15 +54,15 @@ class Written(NamedTuple):
         # A clock time that comes twice, or never, takes the offset from before the change.
         near = pc.assume_timezone(_stamps(self.clock), zone, ambiguous="earliest", nonexistent="earliest")
         assumed = _offsets(near)
-        return self.clock - (
-            assumed if self.offset is None else np.where(np.isnan(self.offset), assumed, self.offset)
-        )
+        offset = assumed if self.offset is None else np.where(np.isnan(self.offset), assumed, self.offset)
+        return self.clock - offset
 
     def local(self, zone: str | None) -> Doubles:
         if zone is None or self.offset is None:
             return self.clock
         instants = self.clock - self.offset
-        return np.where(np.isnan(self.offset), self.clock, instants + zone_offsets(instants, zone))
+        offsets = _offsets(_stamps(instants).cast(pa.timestamp("s", zone)))
+        return np.where(np.isnan(self.offset), self.clock, instants + offsets)
 
 
 def _stamps(seconds: Doubles) -> pa.Array:
@@ -77,10 +77,6 @@ def _seconds(stamps: pa.Array) -> Doubles:
 
 def _offsets(zoned: pa.Array) -> Doubles:
     return np.round(_seconds(pc.local_timestamp(zoned)) - _seconds(zoned))
-
-
-def zone_offsets(instants: Doubles, zone: str) -> Doubles:
-    return _offsets(_stamps(instants).cast(pa.timestamp("s", zone)))
 
 
 def as_counts(cells: pa.Array) -> Doubles | None:
@@ -104,11 +100,15 @@ def _from_digits(counts: Doubles) -> Doubles:
     return on_calendar(digits // 10**10, month, day, hour, minute, second)
 
 
+def _is_evident(counts: Doubles, per_second: float = 1) -> Bools:
+    return (counts >= FIRST_EVIDENT * per_second) & (counts < LAST_EVIDENT * per_second)
+
+
 def evident_unit(counts: Doubles) -> TimeUnit | None:
     """The unit in which most of these numbers are dates of our time."""
     counts = counts[np.isfinite(counts)]
     for unit, scale in PER_SECOND.items():
-        if 2 * ((counts >= FIRST_EVIDENT * scale) & (counts < LAST_EVIDENT * scale)).sum() > len(counts):
+        if 2 * _is_evident(counts, scale).sum() > len(counts):
             return unit
     return "yyyymmdd" if np.isfinite(_from_digits(counts)).sum() > 0.9 * len(counts) else None
 
@@ -128,9 +128,10 @@ def _from_counts(counts: Doubles, unit: TimeUnit | None) -> Written:
     else:
         clock = counts / PER_SECOND.get(unit, np.nan) if unit else offset + np.nan
         for scale in PER_SECOND.values():
-            evident = (counts >= FIRST_EVIDENT * scale) & (counts < LAST_EVIDENT * scale)
+            evident = _is_evident(counts, scale)
             clock[evident] = counts[evident] / scale
-        if len(rest := np.flatnonzero(~gap & ~((clock >= FIRST_EVIDENT) & (clock < LAST_EVIDENT)))):
+        rest = np.flatnonzero(~gap & ~_is_evident(clock))
+        if len(rest):
             dated = rest[np.isfinite(_from_digits(counts[rest]))]
             clock[dated], offset[dated] = _from_digits(counts[dated]), np.nan
     problem = f"is no time in {unit}" if unit else "is a time in no evident unit"

@@ -55,14 +55,8 @@ def neighbourhood_columns(inputs: Iterable[Input], columns: Columns, graph: Grap
         damped = np.arcsinh(own)  # Or one huge neighbour would be the whole mean.
         mean, least, greatest = _summarise(graph.starts, graph.neighbours, damped)
         further = _summarise(graph.starts, graph.neighbours, mean)[0]
-        found = {
-            "own": own,
-            "mean": mean,
-            "min": least,
-            "max": greatest,
-            "2-hop mean": further,
-            "gap": damped - mean,
-        }
+        gap = damped - mean
+        found = {"own": own, "mean": mean, "min": least, "max": greatest, "2-hop mean": further, "gap": gap}
         return {source.name: found[str(source.around)].copy() for source in wanted[column]}
 
     return {name: column for derived in parallel.each(derive, wanted) for name, column in derived.items()}

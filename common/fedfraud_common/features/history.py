@@ -98,7 +98,8 @@ def of_table(payments: Payments, out: Array | None = None) -> Array:
         ties = () if payments.ids is None else (payments.ids[rows],)
         rows = rows[np.lexsort((*ties, np.floor(payments.instants[rows]), payments.cards[rows]))]
         group = payments.take(rows)
-        originals = np.flatnonzero(fresh := ~_repeats(group))
+        fresh = ~_repeats(group)
+        originals = np.flatnonzero(fresh)
         if len(originals) < len(rows):
             group = group.take(originals)
         with np.errstate(over="ignore"):

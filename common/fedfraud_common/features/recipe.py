@@ -1,5 +1,6 @@
 """What a model derives from raw payments before it encodes them. The model file carries the recipe."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
@@ -74,8 +75,7 @@ class Recipe(Record):
         if not self.has_history:
             return {}
         # Some readers give single precision and some double, and both must give the same features.
-        amounts = payments.amounts.astype(np.float32, copy=False)
-        payments = Payments(payments.cards, payments.instants, amounts, payments.keys, payments.ids)
+        payments = replace(payments, amounts=payments.amounts.astype(np.float32, copy=False))
         found: Array = history.of_table(payments) if rows is None else history.of_ordered(payments, rows)
         features = found.clip(-_LARGEST, _LARGEST, out=found).astype(np.float32, copy=False)
         named = zip(self._history_columns, features.T, strict=True)

@@ -14,6 +14,7 @@ from fedfraud_common.serialization import Record
 FINE_CELLS = 8192
 COARSE_CELLS = 512
 ALERT_RATES = (0.001, 0.0025, 0.005, 0.01, 0.02, 0.05, 0.1)
+_RECALLS = 50
 
 # Cells are even in asinh(4 × log-odds), out to log-odds of ±64: fine where weak models crowd.
 _STRETCH = 4.0
@@ -164,20 +165,14 @@ class Curve:
             if self.alerts[point]
         )
 
-    def precision_by_recall(self, points: int = 50) -> tuple[float, ...]:
+    def precision_by_recall(self) -> tuple[float, ...]:
         """Precision at evenly spaced recalls, rounded: enough to draw, and no histogram."""
-        wanted = np.arange(1, points + 1) * self.frauds / points
+        wanted = np.arange(1, _RECALLS + 1) * self.frauds / _RECALLS
         return tuple(self.precisions[np.searchsorted(self.caught, wanted)].round(3).tolist())
 
 
 def _ratio(part: float, whole: float) -> float | None:
     return float(part / whole) if whole else None
-
-
-def log_loss(counts: Ints, slope: float = 1, intercept: float = 0) -> float:
-    """The mean logistic loss of `count_scores`, with each row at the middle of its cell."""
-    margins = slope * cell_margins(counts.shape[1], 0.5) + intercept
-    return float((counts * np.logaddexp(0, [margins, -margins])).sum() / counts.sum())
 
 
 def skill(roc_auc: float) -> float:

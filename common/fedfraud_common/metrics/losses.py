@@ -28,10 +28,8 @@ def base_margin(frauds: int, rows: int) -> float:
 @lru_cache(1)
 def _loss_table(base: float) -> Doubles:
     """For each class and cell of the score, whole-number losses. The lines turn about half the base rate."""
-    slopes, offsets = (
-        _WIDEST_SLOPE ** np.linspace(-1, 1, GRID[0]),
-        _WIDEST_OFFSET * np.linspace(-1, 1, GRID[1]),
-    )
+    slopes = _WIDEST_SLOPE ** np.linspace(-1, 1, GRID[0])
+    offsets = _WIDEST_OFFSET * np.linspace(-1, 1, GRID[1])
     margins = (cell_margins(FINE_CELLS, 0.5)[:, None, None] - base / 2) * slopes[:, None] + base / 2 + offsets
     shared = np.log1p(np.exp(-np.abs(margins)))
     losses = np.maximum([margins, -margins], 0) + shared

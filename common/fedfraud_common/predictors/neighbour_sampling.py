@@ -51,10 +51,8 @@ def _smallest(values: Floats, rank: int) -> np.float32:
 @kernel
 def sample_neighbours(starts: Indexes, neighbours: Indexes, points: Floats, share: float) -> Sampled:
     nodes = len(points)
-    distances, (reach, counts, similarity) = (
-        np.empty(len(neighbours), np.float32),
-        np.zeros((3, nodes), np.float32),
-    )
+    distances = np.empty(len(neighbours), np.float32)
+    reach, counts, similarity = np.zeros((3, nodes), np.float32)
     scratch = np.empty(np.diff(starts).max(), np.float32)
     for node in range(nodes):
         first, degree = starts[node], starts[node + 1] - starts[node]

@@ -79,7 +79,8 @@ class Trees(RowPredictor, tag="trees"):
         """Without the kernels, so that whoever only checks or passes on a model need not load them."""
         depths, level = np.zeros(len(self), np.int64), self.bounds[:-1]
         for depth in range(1, MAX_DEPTH + 2):
-            if not len(lefts := self.left[level[self.feature[level] != LEAF]]):
+            lefts = self.left[level[self.feature[level] != LEAF]]
+            if not len(lefts):
                 break
             depths[np.searchsorted(self.bounds, lefts, side="right") - 1] = depth
             level = np.concatenate([lefts, lefts + 1])

@@ -162,10 +162,11 @@ def _parse(body: bytearray) -> tuple[list[Any], int]:
         content = _loads(body)
     except (ValueError, RecursionError) as error:
         raise RejectedError(400, f"the body is not JSON: {error}") from error
-    if not isinstance(content, dict) or not isinstance(records := content.get("records"), list):
+    if not isinstance(content, dict) or not isinstance(content.get("records"), list):
         raise RejectedError(422, "the body needs the field 'records', a list of objects")
+    records, reasons = content["records"], content.get("reasons", 0)
     if len(records) > MAX_RECORDS:
         raise RejectedError(413, f"the field 'records' holds at most {MAX_RECORDS:,}")
-    if type(reasons := content.get("reasons", 0)) is not int or not 0 <= reasons <= MAX_REASONS:
+    if type(reasons) is not int or not 0 <= reasons <= MAX_REASONS:
         raise RejectedError(422, f"the field 'reasons' is a whole number from 0 to {MAX_REASONS}")
     return records, reasons

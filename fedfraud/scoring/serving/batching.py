@@ -31,7 +31,8 @@ class Batcher:
         if len(self._waiting) in (0, _MOST_REQUESTS):
             self._waiting = []
             loop.call_soon(self._flush, self._waiting)
-        self._waiting.append((records, answer := loop.create_future()))
+        answer = loop.create_future()
+        self._waiting.append((records, answer))
         return answer
 
     def _flush(self, batch: list[_Waiting]) -> None:

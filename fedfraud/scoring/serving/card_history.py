@@ -136,7 +136,8 @@ class CardHistory:
         for card, entry in zip(cards, entries, strict=True):
             arrivals.setdefault(card, []).append(entry)
         timelines: dict[int, bytes] = {}
-        for chunk in parallel.chunks(len(keys := list(arrivals)), _CARDS_AT_ONCE):
+        keys = list(arrivals)
+        for chunk in parallel.chunks(len(keys), _CARDS_AT_ONCE):
             timelines |= self._add(keys[chunk], arrivals)
         self._latest.extend(payments.instants.tolist())
 
@@ -181,7 +182,8 @@ class CardHistory:
 
     def _set_clock(self) -> None:
         """The present is the median time of the latest payments, so that no stray date can wipe the store."""
-        if len(latest := list(self._latest)) == _CLOCK_PAYMENTS:
+        latest = list(self._latest)
+        if len(latest) == _CLOCK_PAYMENTS:
             self._forget_before = min(statistics.median(latest), time.time()) - MEMORY_SECONDS - LATE_SECONDS
 
     def _recent(self, timelines: list[bytes]) -> list[bytes]:

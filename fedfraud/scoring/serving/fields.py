@@ -1,18 +1,16 @@
 """Taking named fields out of JSON records, with errors that name the record and the field."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
 from typing import Any, TypeVar
 
+from fedfraud.scoring.serving.json_values import LONGEST_TEXT
 from fedfraud_client.data.batches import CellError
-from fedfraud_client.data.json_values import LONGEST_TEXT
 from fedfraud_common.features.columns import column_key
 
 JsonRecord = dict[str, Any]
 Value = TypeVar("Value")
 
 ABSENT = object()
-_key = lru_cache(maxsize=4096)(column_key)
 
 
 class BadRecordError(Exception):
@@ -25,7 +23,7 @@ class BadRecordError(Exception):
 
 
 def _by_key(record: JsonRecord) -> JsonRecord:
-    return {_key(name): cell for name, cell in record.items() if len(name) <= LONGEST_TEXT}
+    return {column_key(name): cell for name, cell in record.items() if len(name) <= LONGEST_TEXT}
 
 
 def required_cells(place: int, record: object, names: Sequence[str], lacks: Sequence[str] = ()) -> list[Any]:
@@ -35,15 +33,15 @@ def required_cells(place: int, record: object, names: Sequence[str], lacks: Sequ
     try:
         return [record[name] for name in names]
     except KeyError:
-        loose = dict.fromkeys(map(_key, lacks)) | _by_key(record)
+        loose = dict.fromkeys(map(column_key, lacks)) | _by_key(record)
     for name in names:
-        if _key(name) not in loose:
+        if column_key(name) not in loose:
             raise BadRecordError(place, name, "is missing; send null for a gap")
-    return [loose[_key(name)] for name in names]
+    return [loose[column_key(name)] for name in names]
 
 
 def optional_cell(record: JsonRecord, name: str, absent: object = None) -> object:
-    return record[name] if name in record else _by_key(record).get(_key(name), absent)
+    return record[name] if name in record else _by_key(record).get(column_key(name), absent)
 
 
 def read_column(name: str, cells: Iterable[object], read: Callable[..., Value], *how: object) -> list[Value]:

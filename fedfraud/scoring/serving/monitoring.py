@@ -68,6 +68,5 @@ class Monitor:
         if field in self._given:
             return np.isnan(values[self._rows[field]]).sum(), 0
         reader = self.loaded.scorer.payment_reader
-        return reader.count_gaps(
-            field, [each.payments for each in parsed if each.payments]
-        ) if reader else 0, 0
+        payments = [each.payments for each in parsed if each.payments]
+        return (reader.count_gaps(field, payments) if reader else 0), 0

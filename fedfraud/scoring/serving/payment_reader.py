@@ -14,8 +14,8 @@ from fedfraud.scoring.serving.fields import (
     read_column,
     required_cells,
 )
+from fedfraud.scoring.serving.json_values import key_of, moment_of, number_of
 from fedfraud.scoring.serving.timeline import LAST_SECOND
-from fedfraud_client.data.json_values import key_of, moment_of, number_of
 from fedfraud_client.data.key_hashes import hash_texts
 from fedfraud_common.features.columns import Kind
 from fedfraud_common.features.contract import Contract

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from fedfraud.scoring.reasons import score_effects
+from fedfraud.scoring.serving import json_values
 from fedfraud.scoring.serving.fields import ABSENT, JsonRecord, optional_cell, read_column, required_cells
 from fedfraud.scoring.serving.payment_reader import PaymentReader
-from fedfraud_client.data import json_values
 from fedfraud_client.data.batches import CellError
 from fedfraud_client.data.numbers import LARGEST
 from fedfraud_common import attribution

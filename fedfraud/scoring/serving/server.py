@@ -112,7 +112,8 @@ def _repeating(work: Callable[[], None], seconds: float) -> Iterator[None]:
         while not stop.wait(seconds):
             work()
 
-    (thread := threading.Thread(target=repeat, name="fedfraud-upkeep", daemon=True)).start()
+    thread = threading.Thread(target=repeat, name="fedfraud-upkeep", daemon=True)
+    thread.start()
     try:
         yield
     finally:

@@ -49,7 +49,8 @@ def _descend(
             turn=turn(step),
         )
         velocity = _MOMENTUM * velocity - rates * lesson.releases.ask(question).total.ravel()
-        path.append(coefficients := coefficients + velocity)
+        coefficients = coefficients + velocity
+        path.append(coefficients)
         lesson.progress.round(step + 1, steps, "")
     mean: Doubles = np.mean(path[steps // 2 :], axis=0)
     return mean

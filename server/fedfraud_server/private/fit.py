@@ -43,7 +43,8 @@ def fit_privately(
     federation.tell(_split(job, kinds))
     releases = Releases(federation, job, checkpoint)
     counts = count_rows(releases, job)
-    features = describe_features(releases, inputs := inputs_of(job, kinds), counts)
+    inputs = inputs_of(job, kinds)
+    features = describe_features(releases, inputs, counts)
     schema, lesson = features.schema, Lesson(releases, counts, features, progress)
     if unused := sorted({each.column for each in inputs} - {each.column for each in schema.features}):
         progress.note(f"Left out as constant, or as lost in the noise: {', '.join(unused)}")

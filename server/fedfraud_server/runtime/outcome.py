@@ -76,10 +76,14 @@ class Summary(Record):
     """With `intervals`, of the `headline`'s rows."""
 
     def __repr__(self) -> str:
+        return f"<Summary of {self.in_brief}>"
+
+    @property
+    def in_brief(self) -> str:
         measured = ""
         if headline := self.headline:
             measured = f", {headline[0]} average precision {shown(headline[1].average_precision)}"
-        return f"<Summary of {self.model} at {self.sites} sites{measured}>"
+        return f"{self.model} at {self.sites} sites{measured}"
 
     @property
     def headline(self) -> tuple[str, Metrics] | None:

@@ -36,11 +36,9 @@ class Authority:
     ) -> x509.Certificate:
         return self._sign(_draft(name, key, days), ExtendedKeyUsageOID.CLIENT_AUTH)
 
-    def certify_coordinator(
-        self, hosts: Iterable[str], key: CertificatePublicKeyTypes, days: int = CERTIFICATE_DAYS
-    ) -> x509.Certificate:
+    def certify_coordinator(self, hosts: Iterable[str], key: CertificatePublicKeyTypes) -> x509.Certificate:
         names = x509.SubjectAlternativeName(map(_general_name, dict.fromkeys(hosts)))
-        draft = _draft("fedfraud coordinator", key, days).add_extension(names, critical=False)
+        draft = _draft("fedfraud coordinator", key, CERTIFICATE_DAYS).add_extension(names, critical=False)
         return self._sign(draft, ExtendedKeyUsageOID.SERVER_AUTH)
 
     def _sign(self, draft: x509.CertificateBuilder, purpose: x509.ObjectIdentifier) -> x509.Certificate:

@@ -123,7 +123,10 @@ class Coordinator:
             roster = self._folder.roster()
             self._current = (queued.id, roster)
             queue.mark(queued.id, JobState.RUNNING)
-            (self._check if queued.dry_run else self._train)(queue, queued, roster)
+            if queued.dry_run:
+                self._check(queue, queued, roster)
+            else:
+                self._train(queue, queued, roster)
         except InterruptedJobError:
             log.info("Job %s was interrupted", queued.id)
         except Exception as error:  # No job may take the coordinator down.

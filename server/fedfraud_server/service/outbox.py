@@ -71,7 +71,8 @@ class Outbox:
         return self._paths(job_id)[1].read_bytes()
 
     def note_receipts(self, job_id: str, receipts: dict[str, Receipt]) -> None:
-        delivery = Delivery.load_toml(path := self._paths(job_id)[0])
+        path, _ = self._paths(job_id)
+        delivery = Delivery.load_toml(path)
         delivery.model_copy(update={"receipts": delivery.receipts | receipts}).save_toml(path)
 
     def catch_up(

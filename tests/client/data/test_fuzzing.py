@@ -9,7 +9,7 @@ import pyarrow as pa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fedfraud_client.data import json_values
+from fedfraud.scoring.serving import json_values
 from fedfraud_client.data.batches import CellError
 from fedfraud_client.data.guessing import settle
 from fedfraud_client.data.key_hashes import hash_texts

@@ -5,7 +5,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from fedfraud_client.data import json_values
+from fedfraud.scoring.serving import json_values
 from fedfraud_client.data.guessing import settle
 from fedfraud_client.data.source import Reading, open_table
 from fedfraud_common.errors import SiteError

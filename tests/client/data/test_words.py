@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from fedfraud_client.data import json_values
+from fedfraud.scoring.serving import json_values
 from fedfraud_client.data.guessing import settle
 from fedfraud_client.data.key_hashes import hash_texts
 from fedfraud_client.data.source import open_table

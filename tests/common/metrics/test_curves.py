@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 
 from fedfraud_common.features import quantile_grid
 from fedfraud_common.metrics.calibration import Calibration
-from fedfraud_common.metrics.curves import FINE_CELLS, Curve, count_scores, log_loss, sigmoid
+from fedfraud_common.metrics.curves import FINE_CELLS, Curve, count_scores
 from fedfraud_common.metrics.drift import Shares
 
 
@@ -41,7 +41,6 @@ def test_the_score_grid_loses_next_to_nothing():
     assert Curve.of_counts(counts).average_precision == pytest.approx(
         metrics.average_precision_score(labels, margins), abs=1e-3
     )
-    assert log_loss(counts) == pytest.approx(metrics.log_loss(labels, sigmoid(margins)), abs=1e-4)
 
 
 def test_one_class_gives_undefined_metrics():

@@ -56,8 +56,8 @@ def _present(cell: object, contract: Contract) -> str | None:
 
 def key_of(cell: object, contract: Contract) -> str | None:
     """A key or an id as text, or None for a gap."""
-    if not contract.gaps and type(cell) in (int, str) and _PLAIN_KEY.fullmatch(usual := str(cell)):
-        return None if usual.lower() in GAPS else usual
+    if not contract.gaps and type(cell) in (int, str) and _PLAIN_KEY.fullmatch(str(cell)):
+        return None if str(cell).lower() in GAPS else str(cell)
     if isinstance(cell, float) and abs(cell) >= 2**53:
         raise CellError(Code.ROUNDED_KEY, 0, categories.LOST_DIGITS)
     text = _present(cell, contract)

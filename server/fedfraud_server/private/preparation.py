@@ -63,7 +63,10 @@ def count_rows(releases: Releases, job: Job) -> Counts:
     release = releases.ask(CountLabels(share=_LABELS_SHARE, weights=tuple(weights)))
     found = release.total.ravel()
     if found.sum() < 4 * release.deviation:
-        raise FedfraudError(f"the sites hold too few rows to show through the noise of ε = {job.epsilon:g}")
+        raise FedfraudError(
+            f"the sites hold too few {job.privacy_unit}s to show through the noise of ε = {job.epsilon:g}; "
+            "raise `epsilon`, or train on more"
+        )
     # A class that is lost in the noise is taken to be as large as the noise, which keeps the steps short.
     legitimate, frauds = (
         (found.clip(release.deviation) / weights).clip(MIN_ROWS, MAX_ROWS // 2).round().tolist()

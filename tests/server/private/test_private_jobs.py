@@ -173,3 +173,10 @@ def test_a_job_resumes_from_its_noisy_totals_and_pays_only_for_what_it_asks_agai
     charges = consortium.sites["bank-a"].ledger.periods()[0].charges
     assert sum(charge.question == "private-count-labels" for charge in charges) == 1
     assert 0.96 < spent_share(consortium, 4) <= 1
+
+
+def test_too_few_cards_for_the_noise_are_refused_with_what_to_do():
+    table = payments(600).assign(card=np.arange(600) % 30)
+    # About once in 500 runs the noise passes for cards, and the next count finds nothing.
+    with pytest.raises(FedfraudError, match=r"(too few cards|no column's values).*; raise `epsilon`"):
+        fedfraud.simulate(table, "fraud", entity="card", epsilon=0.01, sites=3)

@@ -147,9 +147,7 @@ def test_a_users_mistake_is_a_fedfraud_error(detector, mistake):
 def test_the_pages_examples_run(tmp_path, monkeypatch):
     page = (Path(__file__).parents[2] / "docs" / "python.md").read_text()
     monkeypatch.chdir(tmp_path)
-    table = payments(1500).assign(
-        card=np.arange(1500) % 500, bank=np.resize(["north", "harbour", "summit"], 1500)
-    )
+    table = payments(1500).assign(card_number=np.arange(1500) % 500)
     table.rename(columns={"fraud": "is_fraud"}).to_csv("payments.csv", index=False)
     names = {}
     for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):

@@ -31,8 +31,8 @@ _HEADING = """\
 #   allow       what else may leave: signals, local-trees or unmasked-updates
 #   budget      the epsilon that a period's jobs may spend; with it, only private jobs are taken
 #   approve     "each" makes every job wait for `fedfraud client approve`
-#   kinds       what each column holds: number, category, time, key or ignore. These were guessed, as
-#               were zone (of the local clock), time_unit, decimal and date_order. Correct what is wrong
+#   kinds       what each column holds: number, flag, category, time, key or ignore. These were guessed,
+#               as were zone (of the local clock), time_unit, decimal and date_order. Correct what is wrong
 #   lacks       columns that the others have and this site has not. The model can then tell its rows apart
 
 """

@@ -35,12 +35,25 @@ def _model_from_1(fields: Fields) -> Fields:
         "alert_rule": settings["alert_rule"],
         "settings": {key: value for key, value in settings.items() if value is not None},
     }
-    categories = [each["column"] for each in fields["encoder"]["features"] if _reads_a_category(each)]
-    return fields | {"job": job, "contract": {"not_gaps": dict.fromkeys(categories, _CATEGORIES_OF_1)}}
+    features = fields["encoder"]["features"]
+    categories = [each["column"] for each in features if _reads_a_category(each)]
+    kinds = {each["column"]: "number" for each in features if _is_no_flag(each)}
+    contract = {"kinds": kinds, "not_gaps": dict.fromkeys(categories, _CATEGORIES_OF_1)}
+    return fields | {"job": job, "contract": contract}
 
 
 def _reads_a_category(feature: Fields) -> bool:
     return feature["view"] == "category" or feature.get("around") == "share alike"
+
+
+def _is_no_flag(feature: Fields) -> bool:
+    """Version 1 declared no kinds, but a number's bin edges show whether it held more than 0 and 1."""
+    edges = feature["edges"]
+    return (
+        feature["view"] == "number"
+        and not feature.get("around")
+        and (len(edges) > 1 or max(edges, default=1) > 1)
+    )
 
 
 def _checkpoint_from_1(fields: Fields) -> Fields:

@@ -5,6 +5,7 @@ from fedfraud_client.dry_run import listed_kinds
 from fedfraud_client.folder import SiteFolder
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.columns import Kind, column_key
+from fedfraud_common.features.contract import READ_AS
 from fedfraud_common.protocol.transport import Agreed
 
 
@@ -30,6 +31,9 @@ def differences(site: SiteFolder, agreed: Agreed) -> list[str]:
             found.append(f"the data lacks the federation's {kind} column {name!r}{advice}")
         elif held is None and not (kind == "key" and column_key(name) in keys):
             found.append(f"site.toml does not list the federation's {kind} column {name!r}")
-        elif kind not in ("label", "key") and held not in (kind, Kind.EMPTY):
+        elif kind not in ("label", "key") and held not in (
+            READ_AS.get(agreed.contract.kind_of(name)),
+            Kind.EMPTY,
+        ):
             found.append(f"column {name!r} is read as {held} here, and as {kind} by the federation")
     return found

@@ -12,7 +12,6 @@ from flwr.serverapp import Grid
 from fedfraud_common.arrays import Ints
 from fedfraud_common.attribution import usefulness
 from fedfraud_common.errors import FedfraudError
-from fedfraud_common.features.columns import Kind
 from fedfraud_common.job import AnyJob
 from fedfraud_common.metrics.curves import FINE_CELLS, Curve
 from fedfraud_common.metrics.drift import Profile, Shares
@@ -130,10 +129,7 @@ def _train(federation: Federation, task: Task) -> Outcome:
         period=prepared.period,
         members=federation.roster.names,
         recipe=job.recipe,
-        contract=agree_contract(
-            schema.kinds | ({job.amount: Kind.NUMBER} if job.amount and job.history else {}),
-            [offer.contract for offer in federation.offers().values()],
-        ),
+        contract=agree_contract(job, schema, [offer.contract for offer in federation.offers().values()]),
         encoder=schema,
         predictor=trained.predictor,
         profile=Profile(features=prepared.shares, scores=score_shares),

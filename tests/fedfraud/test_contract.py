@@ -12,6 +12,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import tomli_w
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score
@@ -19,6 +20,7 @@ from sklearn.metrics import average_precision_score
 import fedfraud
 from fedfraud.cli.kit_check import differences
 from fedfraud.scoring.detector import Detector
+from fedfraud.scoring.serving.fields import BadRecordError
 from fedfraud.scoring.serving.records import RecordScorer
 from fedfraud_client.folder import REQUEST
 from fedfraud_common.errors import FedfraudError
@@ -176,8 +178,33 @@ def test_the_model_carries_its_contract(detector):
     assert (contract.zone, contract.kinds["mcc"], contract.kinds["abroad"]) == (
         "Europe/Paris",
         "category",
-        "number",
+        "flag",
     )
+
+
+def test_yes_and_no_are_numbers_only_in_a_flag(detector, tmp_path):
+    old = fedfraud.load(Path(__file__).parents[1] / "stored" / "1" / "models" / "logistic.fedfraud")
+    row = CLEAN[:1]
+    for model, word in ((detector, "no"), (detector, False), (old, "no")):
+        with pytest.raises(FedfraudError, match=r"row 1, column 'amount'.* is not a number"):
+            model.score(row.assign(amount=word))
+        with pytest.raises(BadRecordError, match="'amount' is not a number"):
+            RecordScorer(model.model).score(
+                json.loads(row.assign(amount=word).to_json(orient="records", date_format="iso"))
+            )
+    no, yes = (detector.score(row.assign(abroad=number)).score.item() for number in (0, 1))
+    words = pd.concat([row] * 3).assign(abroad=["No", "1", "yes"])
+    assert no < yes and detector.score(words).score.tolist() == [no, yes, yes]
+
+
+def test_a_flag_is_known_by_its_bins_where_no_site_declares_kinds(tmp_path):
+    table = export(3000, 0).assign(abroad=lambda rows: np.where(rows.abroad, "yes", "no"))
+    consortium = Consortium(tmp_path, thirds(table))
+    for site in consortium.sites.values():
+        written = tomllib.loads((site.path / "site.toml").read_text())
+        (site.path / "site.toml").write_text(tomli_w.dumps(written | {"kinds": {}}))
+    kinds = consortium.train(model="logistic").model.contract.kinds
+    assert (kinds["abroad"], kinds["amount"]) == ("flag", "number")
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ def _guess(table: Table, names: Sequence[str], time: str | None) -> Contract:
     not_gaps = {name: words for name in names if (words := _values_like_gaps(table, name))}
     table = table.under(Contract.from_settings({"not_gaps": not_gaps}, table.origin))
     found = {name: _kind(table, name, _is(name, time)) for name in names}
-    declared = {name: _DECLARED[kind] for name, kind in found.items() if kind in _DECLARED}
+    declared = {name: _declared(table, name, kind) for name, kind in found.items() if kind in _DECLARED}
     guessed = Contract.from_settings({"kinds": declared}, table.origin)
     doubtful = [name for name in names if table.guess(name).in_doubt and not table.contract.kind_of(name)]
     if doubtful:
@@ -83,6 +83,12 @@ def _kind(table: Table, name: str, is_time: bool) -> Kind:
         is_count = pc.mean(numbers.are_numbers(table.sample(name))).as_py() > 0.5
         return Kind.NUMBER if is_count and not has_unit else Kind.TIME
     return kind
+
+
+def _declared(table: Table, name: str, kind: Kind) -> DeclaredKind:
+    if declared := table.contract.kind_of(name):
+        return declared
+    return "flag" if kind is Kind.NUMBER and numbers.are_flags(table.sample(name)) else _DECLARED[kind]
 
 
 def _unit(table: Table, name: str) -> TimeUnit | None:

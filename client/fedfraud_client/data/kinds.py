@@ -56,6 +56,8 @@ def guess_kind(name: str, sample: pa.Array) -> Guess:
     values = pc.unique(trimmed(sample)).drop_null()
     if len(values) < 2 and values.to_pylist() in ([], ["f"], ["t"]):
         return Guess(Kind.CATEGORY)
+    if numbers.are_flags(values):
+        return Guess(Kind.NUMBER)
     if not is_text(sample) or pc.mean(numbers.are_numbers(values)).as_py() > 0.5:
         return _guess_of_numbers(words, is_code, values)
     if share_matching(values, dates.PATTERN) > 0.5:
@@ -79,8 +81,6 @@ def _unread_kind(words: str, values: pa.Array, varied: bool) -> Kind | None:
 
 def _guess_of_numbers(words: str, is_code: bool, values: pa.Array) -> Guess:
     """Numbers may be codes or times."""
-    if share_matching(values, "^(?:[01yntf]|true|false|yes|no)$") == 1:
-        return Guess(Kind.NUMBER)
     if is_code and (words.endswith("version") or share_matching(values, r"^-?\d+(?:[.,]0+)?$") > 0.9):
         return Guess(Kind.CATEGORY)
     measures = column_names.MEASURE.search(words) or column_names.QUANTITY.search(words)

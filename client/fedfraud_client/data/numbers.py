@@ -6,7 +6,7 @@ from contextlib import suppress
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedfraud_client.data.batches import CellError, as_text, is_text, refuse, trimmed
+from fedfraud_client.data.batches import CellError, as_text, is_text, lowered, refuse, share_matching, trimmed
 from fedfraud_common.arrays import Doubles
 from fedfraud_common.errors import Code
 from fedfraud_common.features.columns import FLAGS
@@ -29,19 +29,24 @@ _REWRITES = (
     (r" ?[$€£¥₹] ?", ""),
     (r"^\((.+)\)$|^([\d., ]*\d) ?-$", r"-\1\2"),
 )
-_FLAGS = FLAGS | {"0": "0", "1": "1"}
-_FLAG_WORDS, _FLAG_VALUES = pa.array(list(_FLAGS)), pa.array(list(_FLAGS.values()))
+_FLAG = rf"^(?:[01](?:[.,]0+)?|{'|'.join(FLAGS)})$"
+_FLAG_WORDS, _FLAG_VALUES = pa.array(list(FLAGS)), pa.array(list(FLAGS.values()))
+_MOST_FLAG_SPELLINGS = 64
 
 
 def _tidy(cells: pa.Array) -> pa.Array:
     text = trimmed(cells)
     if not pc.any(pc.match_substring_regex(text, r"[^\d.,e+-]|-$")).as_py():
         return text
-    if (flags := pc.index_in(text, _FLAG_WORDS)).null_count == text.null_count:
-        return _FLAG_VALUES.take(flags)
     for pattern, replacement in _REWRITES:
         text = pc.replace_substring_regex(text, pattern, replacement)
     return text
+
+
+def are_flags(cells: pa.Array) -> bool:
+    """Whether each cell that is no gap is 0, 1, or a word for yes or no."""
+    values = pc.unique(cells)
+    return len(values) <= _MOST_FLAG_SPELLINGS and share_matching(trimmed(values), _FLAG) == 1
 
 
 def are_numbers(cells: pa.Array) -> pa.Array:
@@ -60,28 +65,36 @@ def evident_mark(cells: pa.Array) -> Mark | None:
     return None if points == commas else "." if points > commas else ","
 
 
-def parse_numbers(cells: pa.Array, find_mark: Callable[[], Mark | None], separator: str = "") -> Doubles:
-    """`find_mark` gives the file's decimal mark, and is called only where that matters.
+def parse_numbers(
+    cells: pa.Array, find_mark: Callable[[], Mark | None], is_flag: Callable[[], bool], separator: str = ""
+) -> Doubles:
+    """`find_mark` gives the file's decimal mark. It and `is_flag` are called only where they matter.
 
     A duration, or a time of day, is its number of seconds.
     """
     if pa.types.is_duration(cells.type):
         cells = pc.divide(cells.cast(pa.duration("us"), safe=False).cast(pa.int64()), 1e6)
     elif is_text(cells) or pa.types.is_time(cells.type) or pa.types.is_decimal(cells.type):
-        cells = _from_text(as_text(cells), find_mark if is_text(cells) else lambda: ".", separator)
+        cells = _from_text(as_text(cells), find_mark if is_text(cells) else lambda: ".", is_flag, separator)
+    elif pa.types.is_boolean(cells.type) and not is_flag():
+        refuse(cells.is_valid(), Code.NOT_A_NUMBER, "is not a number")
     elif pa.types.is_temporal(cells.type) or pa.types.is_nested(cells.type):
         raise CellError(Code.NOT_A_NUMBER, 0, "is not a number")
     values: Doubles = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     return values.clip(-LARGEST, LARGEST)
 
 
-def _from_text(cells: pa.Array, find_mark: Callable[[], Mark | None], separator: str) -> pa.Array:
+def _from_text(
+    cells: pa.Array, find_mark: Callable[[], Mark | None], is_flag: Callable[[], bool], separator: str
+) -> pa.Array:
     with suppress(pa.ArrowInvalid):
         plain = cells.cast(pa.float64())
         if pc.all(pc.equal(pc.floor(plain), plain)).as_py() and not _any(cells, "."):
             return plain
         if find_mark() == ".":
             return plain
+    if is_flag():
+        cells = pc.coalesce(_FLAG_VALUES.take(pc.index_in(lowered(cells), _FLAG_WORDS)), cells)
     text = _tidy(cells)
     if _any(text, ":") and (parts := pc.extract_regex(text, _DURATION)).null_count == text.null_count:
         hours, minutes, seconds = (part.cast(pa.float64()) for part in parts.flatten())

@@ -27,7 +27,7 @@ class PartReader:
         self.separator = part.separator
         self.names = {column_key(name): name for name in part.names}
         self.head, self.sample, self.mark = cache(self._head), cache(self._sample), cache(self._mark)
-        self.order, self.unit = cache(self._order), cache(self._unit)
+        self.order, self.unit, self.is_flag = cache(self._order), cache(self._unit), cache(self._is_flag)
 
     def own_name(self, name: str) -> str:
         for wanted in (name, name.removesuffix(INSTANT_SUFFIX)):
@@ -85,6 +85,10 @@ class PartReader:
             return numbers.evident_mark(self.sample(name)) or declared
         return self._evidence(name, numbers.evident_mark)
 
+    def _is_flag(self, name: str) -> bool:
+        declared = self.contract.kind_of(name)
+        return declared == "flag" if declared else numbers.are_flags(self.sample(name))
+
     def _order(self, name: str) -> DateOrder | None:
         if self.contract.date_order:
             return dates.settled_order(self.sample(name), self.contract.date_order)
@@ -108,6 +112,9 @@ class LiteralReader(PartReader):
 
     def _mark(self, name: str) -> Mark | None:
         return self.contract.decimal or "."
+
+    def _is_flag(self, name: str) -> bool:
+        return self.contract.kind_of(name) == "flag"
 
     def _order(self, name: str) -> DateOrder | None:
         if self.contract.date_order is None:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedfraud_client.data import column_names
+from fedfraud_client.data import column_names, numbers
 from fedfraud_client.data.batches import UNNAMED, share_matching, trimmed
 from fedfraud_client.data.table import Table
 from fedfraud_common.arrays import Ints
@@ -100,7 +100,7 @@ def _reason(table: Table, name: str) -> str | None:
     # Spelling numbers out is slow, and only its name can count against a column of nothing but fractions.
     fractions = pa.types.is_floating(sample.type) and pc.all(pc.less(pc.floor(sample), sample)).as_py()
     text = None if fractions and not column_names.KEY.search(words) else trimmed(sample).drop_null()
-    if text and share_matching(text, "^(?:[01yntf]|true|false|yes|no)$") == 1:
+    if text and numbers.are_flags(text):
         return None
     distinct = pc.count_distinct(sample).as_py()
     measures = (kind is not Kind.CATEGORY or distinct <= _FEW_VALUES) and _measures(words, text)

@@ -127,4 +127,4 @@ def _typing_of_numbers(text: pa.Array) -> Typing:
         return "text"
     if not len(values) or share_matching(values, _WHOLE) == 1:
         return "whole"
-    return "number" if pc.all(numbers.are_numbers(values)).as_py() else "text"
+    return "number" if numbers.are_flags(values) or pc.all(numbers.are_numbers(values)).as_py() else "text"

@@ -17,12 +17,13 @@ from fedfraud_common import parallel
 from fedfraud_common.arrays import Array
 from fedfraud_common.errors import Code, SiteError
 from fedfraud_common.features.columns import BINARY, GAPS, Kind, Labelling, column_key, plain_text
-from fedfraud_common.features.contract import Contract
+from fedfraud_common.features.contract import READ_AS, Contract
 
 _ROWS_WORTH_THREADS = 2000
 _MEND_OR_DECLARE = (
     "Mend the cell, or rewrite the column with a query. If it stands for a gap, declare it under `gaps`; "
-    "if the column holds text, declare `kinds.{column}` as category; or leave the column out with ignore"
+    "if the column holds text, or yes and no, declare `kinds.{column}` as category or flag; or leave the "
+    "column out with ignore"
 )
 _ADVICE = {
     Code.NOT_A_NUMBER: _MEND_OR_DECLARE,
@@ -90,10 +91,10 @@ class Table:
 
     def kind(self, name: str) -> Kind:
         """As the contract says, or else as guessed. A column with nothing in it is `Kind.EMPTY`."""
-        declared = self.contract.kind_of(name)
-        if declared not in ("number", "category", "time"):
+        declared = READ_AS.get(self.contract.kind_of(name))
+        if declared is None:
             return self.guess(name).kind
-        return Kind(declared) if len(self.sample(name)) else Kind.EMPTY
+        return declared if len(self.sample(name)) else Kind.EMPTY
 
     def labelling(self, name: str, labelling: Labelling) -> Labelling:
         """With the legitimate label filled in, where only the fraud label was given."""
@@ -131,7 +132,7 @@ class LiteralTable(Table):
 
     def kind(self, name: str) -> Kind:
         declared = None if self.contract.may_lack(name) else self.contract.kind_of(name)
-        return Kind(declared) if declared in ("number", "category", "time") else Kind.EMPTY
+        return READ_AS.get(declared, Kind.EMPTY)
 
     def labelling(self, name: str, labelling: Labelling) -> Labelling:
         """Any second word for legitimate is refused, but `none` would be a gap or not by the other rows."""
@@ -163,8 +164,10 @@ class ParsableBatch:
         with self._located(name):
             match kind:
                 case Kind.NUMBER | Kind.EMPTY:
-                    find_mark = partial(self._reader.mark, name)
-                    return numbers.parse_numbers(self._present(name), find_mark, self._reader.separator)
+                    find_mark, is_flag = partial(self._reader.mark, name), partial(self._reader.is_flag, name)
+                    return numbers.parse_numbers(
+                        self._present(name), find_mark, is_flag, self._reader.separator
+                    )
                 case Kind.TIME:
                     return self._local_clock(name)
                 case Kind.INSTANT:

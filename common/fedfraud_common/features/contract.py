@@ -11,12 +11,19 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, Field
 
-from fedfraud_common.features.columns import GAPS, column_key, plain_text
+from fedfraud_common.features.columns import GAPS, Kind, column_key, plain_text
 from fedfraud_common.features.roles import Name, Names
 from fedfraud_common.limits import MAX_COLUMNS
 from fedfraud_common.serialization import Record
 
-DeclaredKind = Literal["number", "category", "time", "key", "ignore"]
+DeclaredKind = Literal["number", "flag", "category", "time", "key", "ignore"]
+"""A flag is a number in which words for yes and no stand for 1 and 0. In any other number they are refused."""
+READ_AS: dict[DeclaredKind | None, Kind] = {
+    "number": Kind.NUMBER,
+    "flag": Kind.NUMBER,
+    "category": Kind.CATEGORY,
+    "time": Kind.TIME,
+}
 Mark = Literal[".", ","]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 TimeUnit = Literal[

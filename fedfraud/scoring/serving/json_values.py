@@ -74,8 +74,11 @@ def bucket_of(cell: object, column: str, contract: Contract) -> int:
     return category_bucket(_text(cell), contract.gaps_of(column))
 
 
-def number_of(cell: object, contract: Contract) -> float:
+def number_of(cell: object, column: str, contract: Contract) -> float:
     """As `Kind.NUMBER`, in double precision."""
+    is_flag = contract.kind_of(column) in ("flag", None)
+    if isinstance(cell, bool) and not is_flag:
+        raise CellError(Code.NOT_A_NUMBER, 0, "is not a number")
     if isinstance(cell, int | float) and not (contract.gaps and _present(cell, contract) is None):
         if numbers.LARGEST < abs(cell) < math.inf:
             raise CellError(Code.NOT_A_NUMBER, 0, f'is beyond ±{numbers.LARGEST:g}; for more, send "inf"')
@@ -83,7 +86,10 @@ def number_of(cell: object, contract: Contract) -> float:
     if (text := _present(cell, contract)) is None:
         return math.nan
     cells = pa.array([text])
-    return float(numbers.parse_numbers(cells, lambda: numbers.evident_mark(cells) or contract.decimal)[0])
+    (number,) = numbers.parse_numbers(
+        cells, lambda: numbers.evident_mark(cells) or contract.decimal, lambda: is_flag
+    )
+    return float(number)
 
 
 def moment_of(cell: object, contract: Contract) -> Moment:

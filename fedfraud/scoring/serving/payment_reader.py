@@ -49,7 +49,7 @@ class PaymentReader:
         ids, amounts = cards, [math.nan] * count
         if recipe.entity and recipe.amount:
             cards = read_column(recipe.entity, cells[recipe.entity], key_of, contract)
-            amounts = read_column(recipe.amount, cells[recipe.amount], number_of, contract)
+            amounts = read_column(recipe.amount, cells[recipe.amount], number_of, recipe.amount, contract)
             if id:
                 ids = read_column(id, [optional_cell(record, id) for record in records], key_of, contract)
             for place, instant in enumerate(instants):

@@ -83,7 +83,7 @@ class RecordScorer:
         contract = self.model.contract
         for cell in cells:
             if type(cell) not in _PLAIN_NUMBERS or not -LARGEST <= cell <= LARGEST or contract.gaps:
-                return read_column(name, cells, json_values.number_of, contract)
+                return read_column(name, cells, json_values.number_of, name, contract)
         return cells
 
     def judge(self, parsed: Parsed, derived: Columns) -> Verdicts:

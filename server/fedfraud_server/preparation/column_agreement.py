@@ -7,7 +7,7 @@ from typing import Final
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.columns import Kind, column_key
 from fedfraud_common.features.contract import Contract
-from fedfraud_common.features.schema import DEGREE, Input
+from fedfraud_common.features.schema import DEGREE, Feature, Input, Schema
 from fedfraud_common.job import Job
 from fedfraud_common.limits import MIN_COHORT
 
@@ -57,19 +57,22 @@ def agree_columns(job: Job, offers: Offers) -> dict[str, Kind]:
         )
     if job.history and (blank := _blank_at(str(job.amount), _by_key(offers))):
         problems.append(f"{', '.join(blank)}: has no value in the job's `amount`, column {job.amount!r}")
+    if (more := len(problems) - _MOST_PROBLEMS_SHOWN) > 0:
+        problems[-more:] = [f"and {more} more"]
     if problems:
-        more = len(problems) - _MOST_PROBLEMS_SHOWN
-        raise FedfraudError("\n".join(problems[:_MOST_PROBLEMS_SHOWN] + [f"and {more} more"] * (more > 0)))
+        raise FedfraudError("\n".join(problems))
     return kinds
 
 
-def agree_contract(kinds: Mapping[str, Kind], contracts: Collection[Contract]) -> Contract:
+def agree_contract(job: Job, schema: Schema, contracts: Collection[Contract]) -> Contract:
     """The model's: a zone or a spelling holds only if all sites share it, and any site's gap is one."""
-    shared = {
-        key: values.pop()
+    kinds = schema.kinds | ({job.amount: Kind.NUMBER} if job.amount and job.history else {})
+    flags = {each.column: "flag" for each in schema.features if _is_flag(each, contracts)}
+    said = {
+        key: {getattr(each, key) for each in contracts}
         for key in ("zone", "time_unit", "decimal", "date_order")
-        if len(values := {getattr(contract, key) for contract in contracts}) == 1
     }
+    shared = {key: values.pop() for key, values in said.items() if len(values) == 1}
     not_gaps = {
         name: sorted(words)
         for name, kind in kinds.items()
@@ -78,13 +81,21 @@ def agree_contract(kinds: Mapping[str, Kind], contracts: Collection[Contract]) -
     }
     return Contract.model_validate(
         {
-            "kinds": {name: kind.value for name, kind in kinds.items() if kind in _AS},
+            "kinds": {name: kind.value for name, kind in kinds.items() if kind in _AS} | flags,
             "gaps": sorted({gap for contract in contracts for gap in contract.gaps}),
             "not_gaps": not_gaps,
             "lacks": [name for name in kinds if any(contract.may_lack(name) for contract in contracts)],
             **shared,
         }
     )
+
+
+def _is_flag(feature: Feature, contracts: Collection[Contract]) -> bool:
+    """As any site declares it. Where one declares nothing, the bins show if it holds more than 0 and 1."""
+    declared = {contract.kind_of(feature.column) for contract in contracts}
+    may_be = not feature.around and len(feature.edges) <= 1 and max(feature.edges, default=1) <= 1
+    is_number = feature.kind is Kind.NUMBER and feature.column != DEGREE
+    return is_number and ("flag" in declared or (None in declared and may_be))
 
 
 def telling_columns(

@@ -73,7 +73,7 @@ def test_a_json_value_means_what_a_files_cell_does(cell, reading):
     reading = reading.model_copy(update={"kinds": {"x": "time"}})
     table = open_table(pa.table({"x": [cell]}), reading)
     readers = {
-        Kind.NUMBER: lambda: np.float32(json_values.number_of(cell, reading)),
+        Kind.NUMBER: lambda: np.float32(json_values.number_of(cell, "x", reading)),
         Kind.INSTANT: lambda: json_values.moment_of(cell, reading).instant,
         Kind.TIME: lambda: json_values.moment_of(cell, reading).clock,
         Kind.IDENTITY: lambda: hash_texts([json_values.key_of(cell, reading)])[0],

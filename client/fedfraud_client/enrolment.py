@@ -16,7 +16,7 @@ ROSTER, PROPOSED_ROSTER, EXPECTED_ROSTER = "roster.toml", "roster.proposed.toml"
 
 
 def authority_fingerprint(kit: Kit) -> str:
-    return identity.fingerprint(identity.public_text(x509.load_pem_x509_certificate(kit.authority.encode())))
+    return identity.fingerprint_of(x509.load_pem_x509_certificate(kit.authority.encode()))
 
 
 class Enrolment:

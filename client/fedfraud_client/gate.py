@@ -56,12 +56,7 @@ from fedfraud_common.protocol.messages import (
     receipt_statement,
 )
 from fedfraud_common.protocol.parcels import MissedSignals, SealSignals
-from fedfraud_common.protocol.questions import (
-    LocalTrees,
-    LocalUpdate,
-    Question,
-    TrainLocally,
-)
+from fedfraud_common.protocol.questions import LocalTrees, LocalUpdate, Question, TrainLocally
 from fedfraud_common.secagg import identity
 from fedfraud_common.secagg.masking import digest
 from fedfraud_common.serialization import BytesField, MalformedError, Record
@@ -179,12 +174,15 @@ class Gate:
             case Step():
                 return self._step(head, request)
             case HandOver():
-                request.records.extend(map(self._current().learn, request.parts[1:]))
-                if not isinstance(trees := self._current().workspace.final, Trees):
+                job = self._current()
+                request.records.extend(map(job.learn, request.parts[1:]))
+                trees = job.workspace.final
+                if not isinstance(trees, Trees):
                     raise MalformedError("there are no finished trees to hand over")
                 return Reply("the trees", trees.pack())
             case SealSignals():
-                request.records.extend(map((job := self._current()).learn, request.parts[1:]))
+                job = self._current()
+                request.records.extend(map(job.learn, request.parts[1:]))
                 parcel = forwarding.seal(self._site, job.opening, job.workspace.signals, head.recipient)
                 return Reply("sealed signals", parcel.pack())
             case MissedSignals():
@@ -206,10 +204,8 @@ class Gate:
         except SiteError as error:
             site.log.warning("No job can run: %s", error)
             trusts = False
-        return Reply(
-            "introduction",
-            Introduction(name=site.name, key=identity.public_text(site.key), trusts=trusts).pack(),
-        )
+        introduction = Introduction(name=site.name, key=identity.public_text(site.key), trusts=trusts)
+        return Reply("introduction", introduction.pack())
 
     def _inspect(self, request: Inspect) -> Reply:
         self._policy = self._site.policy()
@@ -290,12 +286,14 @@ class Gate:
             raise MalformedError("a step needs a question, and this site in its cohort")
 
         request.records.extend(map(job.learn, request.parts[1:-1]))
-        request.records.append(question := Question.unpack(request.parts[-1]))
+        question = Question.unpack(request.parts[-1])
+        request.records.append(question)
         if step.cohort is not None and not isinstance(question, TrainLocally):
             raise SiteError(Code.COHORT_CUTS_GROUP, "only training may be asked of part of the roster")
+        workspace, meaning = job.workspace, question.meaning()
         # Masks cancel only among sites that heard the same step, cohort, facts and question.
-        occasion = digest(request.digests[0], job.history, meaning := question.meaning())
-        if isinstance(workspace := job.workspace, PrivateWorkspace):
+        occasion = digest(request.digests[0], job.history, meaning)
+        if isinstance(workspace, PrivateWorkspace):
             return Reply("masked sum", job.epoch.hide(job.private_words(question, workspace), None, occasion))
 
         job.count(question, meaning)

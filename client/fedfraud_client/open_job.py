@@ -76,10 +76,7 @@ class OpenJob:
             rows = b"" if job.epsilon else table.fingerprint.encode()
             # A site adds nothing to a dry run that it must approve, so the same pad must not serve both.
             trial = self.policy.approve.encode() if self.opening.dry_run else b""
-            self._read = (
-                table,
-                self._site.seed(digest(settings, columns, rows, trial, *members)),
-            )
+            self._read = table, self._site.seed(digest(settings, columns, rows, trial, *members))
             self.history = columns
         table, own = self._read
         if link.kinds != table.kinds:
@@ -132,7 +129,8 @@ class OpenJob:
 
     def _vouched(self, fact: Vouch) -> tuple[Question, Sums]:
         question, scope = Question.unpack(fact.question.tobytes()), self.workspace.scope
-        if not (layout := question.layout(scope)).is_true(fact.total, self._vouching_key(question.meaning())):
+        layout = question.layout(scope)
+        if not layout.is_true(fact.total, self._vouching_key(question.meaning())):
             raise MalformedError(f"that is not the total of {type(question).__name__}")
         return question, layout.decode(fact.total, scope.sites)
 
@@ -142,7 +140,8 @@ class OpenJob:
             raise MalformedError(f"a dry run has no {type(question).__name__}")
         this, most = digest(self.history, meaning).hex(), question.most_asked(self.workspace.scope)
         for topic in question.topics():
-            times, last = self.asked.get(key := f"{question.tag} {topic}", (0, ""))
+            key = f"{question.tag} {topic}"
+            times, last = self.asked.get(key, (0, ""))
             self.asked[key] = times + (this != last), this
             if self.asked[key][0] > most:
                 raise SiteError(Code.STEP_REUSED, f"the job has no need of another {type(question).__name__}")

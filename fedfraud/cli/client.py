@@ -56,7 +56,7 @@ def init(
     show_columns(verdicts, folder.policy(), label)
     print(f"\nThe list of columns and the policy are in {site / SETTINGS}.")
     print(f"Send {site / REQUEST} to the coordinator. It holds no secret.")
-    print(f"This site's key is {identity.fingerprint(identity.public_text(folder.key))}.")
+    print(f"This site's key is {identity.fingerprint_of(folder.key)}.")
 
 
 @app.command()

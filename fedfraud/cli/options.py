@@ -3,7 +3,8 @@
 import functools
 import inspect
 import sys
-from collections.abc import Callable
+import tomllib
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, is_dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -52,6 +53,20 @@ def new_group(description: str | None = None) -> typer.Typer:
     )
 
 
+def parse_assignments(assignments: Assignments) -> dict[str, object]:
+    """Read `KEY=VALUE` pairs. A value is TOML, or else plain text."""
+    settings: dict[str, object] = {}
+    for assignment in assignments or ():
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise FedfraudError(f"--set and --declare take KEY=VALUE, not {assignment!r}")
+        try:
+            settings[key.strip()] = tomllib.loads(f"value = {value}")["value"]
+        except tomllib.TOMLDecodeError:
+            settings[key.strip()] = value.strip()
+    return settings
+
+
 def given(**options: object) -> dict[str, object]:
     return {name: value for name, value in options.items() if value is not None}
 
@@ -74,11 +89,10 @@ class Spelling:
 
     def reading(self) -> "Reading":
         from fedfraud_client.data.source import Reading
-        from fedfraud_common.job import parse_assignments
 
         settings = given(**asdict(self) | {"declare": None})
         tables: dict[str, dict[str, object]] = {}
-        for key, value in parse_assignments(self.declare or ()).items():
+        for key, value in parse_assignments(self.declare).items():
             if "." in key:
                 table, _, column = key.partition(".")
                 tables.setdefault(table, {})[column.strip('"')] = value
@@ -108,11 +122,10 @@ class Earlier:
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
     """The command as typer must see it: each parameter that is a dataclass gives way to its fields."""
     own = inspect.signature(command).parameters
-    groups = {
-        name: inspect.signature(each.annotation).parameters
-        for name, each in own.items()
-        if is_dataclass(each.annotation)
-    }
+    groups: dict[str, Mapping[str, inspect.Parameter]] = {}
+    for name, each in own.items():
+        if isinstance(each.annotation, type) and is_dataclass(each.annotation):
+            groups[name] = inspect.signature(each.annotation).parameters
 
     @functools.wraps(command)
     def flat(**values: object) -> None:
@@ -139,9 +152,9 @@ def source(data: str, edges: Edges, how: HowToRead, earlier: Earlier) -> "SiteDa
 
 def read_job(path: Path, assignments: Assignments = None) -> "AnyJob":
     from fedfraud_common import files
-    from fedfraud_common.job import make_job, parse_assignments
+    from fedfraud_common.job import make_job
 
-    return make_job(files.read_toml(path) | parse_assignments(assignments or ()))
+    return make_job(files.read_toml(path) | parse_assignments(assignments))
 
 
 def show_warnings(table: "Table") -> None:

@@ -53,9 +53,8 @@ def simulate(
     """Deal one table out to simulated sites and train them together."""
     from fedfraud.cli import display
     from fedfraud.simulation import simulate as simulation
-    from fedfraud_common.job import parse_assignments
 
-    arguments: dict[str, Any] = parse_assignments(assignments or ()) | options.given(
+    arguments: dict[str, Any] = options.parse_assignments(assignments) | options.given(
         label=label,
         model=model,
         sites=sites,

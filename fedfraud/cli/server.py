@@ -52,7 +52,7 @@ def approve(
     overwriting.check(out, overwriting.KIT, request)
     hub = CoordinatorFolder(folder)
     certificate = hub.approve(request, out)
-    key = identity.fingerprint(identity.public_text(certificate))
+    key = identity.fingerprint_of(certificate)
     print(f"Approved {identity.common_name(certificate)}, with key {key}. Send it {out}.")
     print(f"Tell it the authority's fingerprint over another channel: {hub.fingerprint()}")
     print(f"The roster's fingerprint is now {hub.roster().fingerprint}.")

@@ -26,15 +26,9 @@ _ROLES = ("label", "positive", "id", "entity", "time", "amount")
 def model_card(model: Model) -> dict[str, str]:
     job = model.job
     settings = job.model_dump(mode="json", include={"signals", "ignore", "categorical"}) | job.settings
-    settings = {
-        key: value
-        for key, value in settings.items()
-        if key not in ("deadline", "follows_edges", "signals_only")
-    }
-    if settings.get("epsilon"):  # The private learners have no use for the others.
-        settings = {key: value for key, value in settings.items() if key in PRIVATE_KEYS}
-    else:
-        settings = {key: value for key, value in settings.items() if key not in ("delta", "colluders")}
+    # The private learners have no use for the other keys.
+    used = PRIVATE_KEYS if settings.get("epsilon") else settings.keys() - {"delta", "colluders"}
+    settings = {key: value for key, value in settings.items() if key in used and key not in _UNSHOWN}
     method = JOBS[job.model].description if job.model in JOBS else "A model of a later fedfraud"
     if settings.get("epsilon"):
         method = "Learnt from noisy sums of clipped gradients"

@@ -56,11 +56,14 @@ class Task:
     delivers: bool = True
     """False if the caller hands the outcome to the sites itself."""
 
+    def federation_on(self, grid: Grid) -> Federation:
+        return Federation(grid, self.job_id, self.job, self.roster, self.progress, self.nodes, self.absent)
+
 
 def train(grid: Grid, task: Task) -> Outcome:
     if task.job.signals_only:
         raise FedfraudError("a job with `signals_only` trains nothing; run `fedfraud server signals`")
-    federation = Federation(grid, task.job_id, task.job, task.roster, task.progress, task.nodes, task.absent)
+    federation = task.federation_on(grid)
     try:
         graph_job = task.job.with_edges()
         if graph_job is None or not all(offer.has_edges for offer in federation.offers().values()):
@@ -77,7 +80,7 @@ def train(grid: Grid, task: Task) -> Outcome:
 
 def refresh_signals(grid: Grid, task: Task) -> None:
     """Run a job that only shares signals. Each site stores the table as soon as it has read it."""
-    federation = Federation(grid, task.job_id, task.job, task.roster, task.progress, task.nodes, task.absent)
+    federation = task.federation_on(grid)
     try:
         offers = {name: offer.columns for name, offer in federation.offers().items()}
         federation.use_columns(agree_columns(task.job, offers))

@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fedfraud
+from fedfraud.cli.options import parse_assignments
 from fedfraud_common.errors import FedfraudError
-from fedfraud_common.job import make_job, parse_assignments
+from fedfraud_common.job import make_job
 from fedfraud_common.model import Model
 from fedfraud_common.predictors.trees import Trees
 from fedfraud_common.protocol import flower

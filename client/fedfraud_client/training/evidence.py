@@ -37,7 +37,6 @@ class Evidence:
             raise MalformedError("the validation rows are not shown to be enough")
         if self.split.validate_during and self.holders < min(MIN_COHORT, sites):
             raise MalformedError("too few sites are shown to have rows on each side of the cutoff")
-        if [each.model_dump() for each in fact.agreed.features] != [
-            each.model_dump() for each in self.features
-        ]:
+        told, shown = ([each.model_dump() for each in side] for side in (fact.agreed.features, self.features))
+        if told != shown:
             raise MalformedError("the features' bins are not shown to hold enough cards")

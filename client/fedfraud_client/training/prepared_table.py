@@ -36,8 +36,8 @@ def _key_kinds(records: Records, job: Job, kinds: dict[str, Kind]) -> dict[str, 
     for key in filter(None, (job.entity, *job.signals)):
         if not records.find(key):
             raise SiteError(Code.MISSING_KEY, f"the data has no column {key!r}")
-    if job.history and kinds.get(amount := str(job.amount)) is not Kind.NUMBER:
-        raise SiteError(Code.NOT_A_NUMBER, f"`history` needs numbers in column {amount!r}", amount)
+    if job.history and job.amount and kinds.get(job.amount) is not Kind.NUMBER:
+        raise SiteError(Code.NOT_A_NUMBER, f"`history` needs numbers in column {job.amount!r}", job.amount)
     own = {job.entity: Kind.IDENTITY} if job.entity else {}
     if recipe := job.recipe:
         if job.resolve(kinds).keys() != kinds.keys():  # Or a key could be counted by value.
@@ -108,8 +108,7 @@ class LabelledColumns:
 
     def split(self, split: SplitRows, salt: int) -> None:
         if self._sides:
-            validates = bool(split.share or split.validate_during)
-            self.training, self.validation = self._sides[0], self._sides[1] & validates
+            self.training, self.validation = self._sides[0], self._sides[1] & split.validates
             return
         training, validation = self.labels >= 0, np.zeros(len(self.labels), bool)
         if self._job.time:
@@ -171,9 +170,8 @@ class LabelledColumns:
             kind = Kind.NUMBER if is_derived else self._kinds.get(source.column)
             if kind is not source.kind or (source.around and self.graph is None):
                 raise MalformedError(f"{source.name!r} is not among the job's columns")
-        if self.graph and (
-            lacking := [each for each in inputs if each.around and each.name not in self.columns]
-        ):
+        lacking = [each for each in inputs if each.around and each.name not in self.columns]
+        if self.graph and lacking:
             from fedfraud_common.features.graph_features import neighbourhood_columns
 
             self.columns |= neighbourhood_columns(lacking, self.columns, self.graph)

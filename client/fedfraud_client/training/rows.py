@@ -10,11 +10,9 @@ from fedfraud_common.arrays import Array, Doubles, Floats, Hashes, Ints
 from fedfraud_common.features import row_hashes
 from fedfraud_common.features.graph import Graph
 from fedfraud_common.features.schema import Schema
-from fedfraud_common.predictors.base import Predictor
 from fedfraud_common.protocol.questions import RowSet
 from fedfraud_common.secagg.masking import digest
 from fedfraud_common.secagg.secret import Secret
-from fedfraud_common.serialization import MalformedError
 
 
 @dataclass(frozen=True)
@@ -82,13 +80,6 @@ class Material:
 
     def rows(self, which: RowSet) -> Rows:
         return self.training if which == "training" else self.validation
-
-    def require_fit(self, predictor: Predictor) -> None:
-        """Whatever the coordinator sent is checked against the schema before anything computes with it."""
-        try:
-            predictor.check(self.schema)
-        except ValueError as error:
-            raise MalformedError(str(error)) from error
 
     def random(self, round_number: int) -> np.random.Generator:
         """Randomness that follows the job's seed, the site and the round, and never the step."""

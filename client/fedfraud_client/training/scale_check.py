@@ -16,6 +16,7 @@ _SAMPLE_ROWS = 5000
 _ENOUGH_ROWS = 50
 _FAR = 3
 """Magnitudes apart: always more than 10 times, and 100 times is always that far."""
+_ADVICE = ("its size is 10 times theirs or a tenth. Is the unit the same?", "its sign is the opposite")
 
 
 class ScaleCheck:
@@ -54,18 +55,15 @@ class ScaleCheck:
             voters = others[:, :MAGNITUDES].sum(axis=1, keepdims=True)
             differs[:] = (2 * np.c_[far, opposite] > voters) & self._own.any(axis=1, keepdims=True)
         for place, how in np.argwhere(differs):
-            advice = (
-                "its size is 10 times theirs or a tenth. Is the unit the same?",
-                "its sign is the opposite",
-            )
-            self._log.warning("Column %r differs from the other sites': %s", self._names[place], advice[how])
+            self._log.warning("Column %r differs from the other sites': %s", self._names[place], _ADVICE[how])
         if self._too_recent:
             self._log.warning("The job's `label_delay` leaves this site no rows to train on")
         return {"differs": differs, "too recent": np.array(self._too_recent, np.int64)}
 
 
 def _places(sample: Floats) -> Ints:
-    if len(values := sample[np.abs(sample) > 0]) < _ENOUGH_ROWS:
+    values = sample[np.abs(sample) > 0]
+    if len(values) < _ENOUGH_ROWS:
         return np.array([], np.int64)
     magnitude, negative = int(np.floor(2 * np.log10(np.median(np.abs(values))))), (values < 0).mean()
     sign = [MAGNITUDES] if negative < 0.1 else [MAGNITUDES + 1] if negative > 0.9 else []

@@ -1,11 +1,12 @@
 """What the job's `time` must be like if the job counts back from its latest value."""
 
-from datetime import date, timedelta
+from datetime import date
 
 import numpy as np
 
 from fedfraud_common.arrays import Array
 from fedfraud_common.errors import Code, SiteError
+from fedfraud_common.features.signals import as_date, as_day
 
 _MOST_PLACEHOLDERS = 3
 _LEAST_LEAP = 30
@@ -20,9 +21,10 @@ def refuse_placeholders(units: Array, column: str, *, are_days: bool) -> None:
     if len(distinct) < 2 * _MOST_PLACEHOLDERS:
         return
     usual, last = np.diff(distinct[:-_MOST_PLACEHOLDERS]), distinct[-_MOST_PLACEHOLDERS - 1 :]
-    if (leaps := np.diff(last) > max(_LEAST_LEAP, 10 * usual.max(), 0 if are_days else usual.sum())).any():
+    leaps = np.diff(last) > max(_LEAST_LEAP, 10 * usual.max(), 0 if are_days else usual.sum())
+    if leaps.any():
         first = last[1:][leaps][0]
-        shown = date(1970, 1, 1) + timedelta(min(first, 2_932_896)) if are_days else f"{first:g}"
+        shown = as_date(min(first, as_day(date.max))) if are_days else f"{first:g}"
         raise SiteError(
             Code.NOT_A_TIME,
             f"column {column!r} has {(units >= first).sum():,} times from {shown} on, long after all the "

@@ -17,7 +17,7 @@ from fedfraud_common.limits import MAX_COLUMNS
 from fedfraud_common.serialization import Record
 
 DeclaredKind = Literal["number", "flag", "category", "time", "key", "ignore"]
-"""A flag is a number in which words for yes and no stand for 1 and 0. In any other number they are refused."""
+"""A flag is a number in which words for yes and no stand for 1 and 0. Any other number refuses them."""
 READ_AS: dict[DeclaredKind | None, Kind] = {
     "number": Kind.NUMBER,
     "flag": Kind.NUMBER,

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from fedfraud_common.features.columns import Kind, Labelling, column_key, plain_text
+from fedfraud_common.features.columns import Kind, column_key, plain_text
 from fedfraud_common.limits import MAX_COLUMNS
 from fedfraud_common.serialization import Record, require
 
@@ -41,10 +41,6 @@ class Roles(Record):
         labels = [plain_text(word) for word in (self.positive or "1", *self.negative, *self.unlabelled)]
         require(len(set(labels)) == len(labels), "`positive`, `negative` and `unlabelled` share a label")
         return self
-
-    @property
-    def label_values(self) -> Labelling:
-        return Labelling(self.positive, negative=self.negative, unlabelled=self.unlabelled)
 
     @property
     def named_columns(self) -> tuple[str, ...]:

@@ -1,7 +1,6 @@
 """A job: which model to train, on which columns, with which settings."""
 
-import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Annotated, get_args
 
 from pydantic import Field
@@ -31,15 +30,7 @@ from fedfraud_common.job.trees import (
 __all__ = [
     "DEFAULT_DELTA",
     "JOBS",
-    "MAX_CLASSES",
-    "MAX_DEPTH",
-    "MAX_HIDDEN",
-    "MAX_LAYERS",
     "MAX_ROUNDS",
-    "MAX_SITES",
-    "MAX_TREES",
-    "MIN_COHORT",
-    "MIN_ROWS",
     "PRIVATE_KEYS",
     "AgnnJob",
     "AnyJob",
@@ -50,25 +41,13 @@ __all__ = [
     "GraphJob",
     "GrownJob",
     "Job",
-    "Kind",
-    "Labelling",
     "LogisticJob",
     "MergeJob",
-    "Name",
-    "Names",
     "NeuralJob",
     "Permission",
-    "Recipe",
-    "Roles",
     "TreeMergeJob",
     "ValidationShare",
-    "column_key",
-    "history",
     "make_job",
-    "parse_assignments",
-    "plain_text",
-    "require",
-    "rho_within",
 ]
 
 AnyJob = Annotated[
@@ -103,17 +82,3 @@ def make_job(settings: Mapping[str, object]) -> AnyJob:
     if settings.get("epsilon") is not None:
         preset = JOBS[model].PRIVATE or {}
     return JOBS[model].from_settings({**preset, **settings}, "job")
-
-
-def parse_assignments(assignments: Iterable[str]) -> dict[str, object]:
-    """Read `KEY=VALUE` pairs. A value is TOML, or else plain text."""
-    settings: dict[str, object] = {}
-    for assignment in assignments:
-        key, equals, value = assignment.partition("=")
-        if not equals:
-            raise FedfraudError(f"--set takes KEY=VALUE, not {assignment!r}")
-        try:
-            settings[key.strip()] = tomllib.loads(f"value = {value}")["value"]
-        except tomllib.TOMLDecodeError:
-            settings[key.strip()] = value.strip()
-    return settings

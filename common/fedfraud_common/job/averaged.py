@@ -7,21 +7,8 @@ from pydantic import Field, model_validator
 
 from fedfraud_common.features.columns import Labelling, plain_text
 from fedfraud_common.features.roles import Name, Names
-from fedfraud_common.job.base import (
-    Count,
-    GraphJob,
-    Job,
-    Permission,
-    Rate,
-    Share,
-    SmoteRatio,
-    StrategyName,
-)
-from fedfraud_common.limits import (
-    MAX_CLASSES,
-    MAX_HIDDEN,
-    MAX_LAYERS,
-)
+from fedfraud_common.job.base import Count, GraphJob, Job, Permission, Rate, Share, SmoteRatio, StrategyName
+from fedfraud_common.limits import MAX_CLASSES, MAX_HIDDEN, MAX_LAYERS
 from fedfraud_common.serialization import require
 
 

@@ -10,12 +10,7 @@ from fedfraud_common.features import history
 from fedfraud_common.features.columns import Kind, Labelling, column_key
 from fedfraud_common.features.recipe import Recipe
 from fedfraud_common.features.roles import Name, Roles
-from fedfraud_common.limits import (
-    MAX_DEPTH,
-    MAX_SITES,
-    MAX_TREES,
-    MIN_COHORT,
-)
+from fedfraud_common.limits import MAX_DEPTH, MAX_SITES, MAX_TREES, MIN_COHORT
 from fedfraud_common.secagg.gaussian import rho_within
 from fedfraud_common.serialization import require
 
@@ -48,7 +43,18 @@ PRIVATE_KEYS = frozenset(
     {"model", "seed", "validation", "alert_rate", "alert_rule", "group_size", "deadline", "quorum"}
     | {"epsilon", "delta", "colluders", "trees", "depth", "rounds", "learning_rate", "follows_edges"}
     | {"history", "train_from", "train_until"}
-    | {"label", "positive", "id", "entity", "time", "amount", "ignore", "categorical"}
+    | {
+        "label",
+        "positive",
+        "negative",
+        "unlabelled",
+        "id",
+        "entity",
+        "time",
+        "amount",
+        "ignore",
+        "categorical",
+    }
 )
 """The keys that a job with `epsilon` may set."""
 _MOST_PRIVATE_STEPS, _MOST_PRIVATE_DEPTH = 5000, 8
@@ -178,7 +184,7 @@ class Job(Roles):
 
     @property
     def labelling(self) -> Labelling:
-        return self.label_values
+        return Labelling(self.positive, negative=self.negative, unlabelled=self.unlabelled)
 
     @property
     def permissions(self) -> tuple[Permission, ...]:

@@ -19,9 +19,7 @@ from fedfraud_common.job.base import (
     TreeCount,
     ValidationShare,
 )
-from fedfraud_common.limits import (
-    MIN_ROWS,
-)
+from fedfraud_common.limits import MIN_ROWS
 
 
 class GrownJob(Job):

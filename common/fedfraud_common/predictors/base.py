@@ -8,7 +8,7 @@ from fedfraud_common import parallel
 from fedfraud_common.arrays import Array, Doubles, Values
 from fedfraud_common.features.graph import Graph
 from fedfraud_common.features.schema import Schema
-from fedfraud_common.serialization import Record
+from fedfraud_common.serialization import MalformedError, Record
 
 _CHUNK_ROWS = 8192
 
@@ -17,6 +17,13 @@ class Predictor(Record):
     @abstractmethod
     def check(self, schema: Schema) -> None:
         """Raise ValueError unless these parameters fit the schema."""
+
+    def require_fit(self, schema: Schema) -> None:
+        """`check` for one that came in a message, before anything computes with it."""
+        try:
+            self.check(schema)
+        except ValueError as error:
+            raise MalformedError(str(error)) from error
 
     @abstractmethod
     def margins(self, schema: Schema, values: Values, graph: Graph | None = None) -> Doubles:

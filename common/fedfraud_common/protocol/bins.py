@@ -15,7 +15,8 @@ from fedfraud_common.features.schema import Feature, Schema
 from fedfraud_common.protocol.layout import Layout, Scope, Segment, Sums
 from fedfraud_common.protocol.questions import COUNT_NOISE, Question, meaning_of, require_distinct
 
-_LEAST_COUNT = 4 * COUNT_NOISE
+DEVIATIONS_TO_BELIEVE = 4
+_LEAST_COUNT = DEVIATIONS_TO_BELIEVE * COUNT_NOISE
 
 
 class CountBins(Question, tag="count-bins"):

@@ -43,9 +43,8 @@ def longer(prefixes: Ints, level: int) -> Ints:
 def _draws(secret: Secret, column: str, level: int, prefixes: Ints, sites: int) -> tuple[Ints, Ints, Ints]:
     """For each prefix and each of its words: the factor r, the count k, and a pad for the sum's carries."""
     needed, places = holders_needed(sites), (prefixes[:, None] * 8 + level) * 4 + np.arange(4)
-    words = (secret.derive("category votes", column.encode()).words_at(places) >> np.uint64(1)).astype(
-        np.int64
-    )
+    drawn = secret.derive("category votes", column.encode()).words_at(places)
+    words = (drawn >> np.uint64(1)).astype(np.int64)
     counts = (words[:, -1:] % needed + np.arange(needed)) % needed
     return 1 + (words[:, :needed] & 0xFFFFFFFF) % (_PRIME - 1), counts, words[:, :needed] >> 32
 
@@ -68,10 +67,8 @@ def proofs_of(total: Ints) -> Ints:
 
 
 def are_proven(secret: Secret, column: str, buckets: Ints, proofs: Ints, sites: int) -> bool:
-    needed, scale = (
-        holders_needed(sites),
-        proofs_of(_draws(secret, column, len(LEVELS) - 1, buckets, sites)[0]),
-    )
+    needed = holders_needed(sites)
+    scale = proofs_of(_draws(secret, column, len(LEVELS) - 1, buckets, sites)[0])
     products = np.array([math.perm(holders, needed) for holders in range(needed, sites + 1)])
     return bool((scale[:, None] * products % _PRIME == proofs[:, None]).any(axis=1).all())
 

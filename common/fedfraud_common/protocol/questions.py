@@ -212,10 +212,7 @@ class CountCells(Question, tag="count-cells"):
         return Layout(Segment("cards", (sum(map(len, self.starts)), parts), noise=COUNT_NOISE))
 
     def topics(self) -> Iterable[str]:
-        return (
-            f"{self.level} {source.view} {source.around} {column_key(source.column)}"
-            for source in self.inputs
-        )
+        return (f"{self.level} {_key(source)}" for source in self.inputs)
 
     def meaning(self) -> bytes:
         return digest(*map(str.encode, self.topics()), *(starts.tobytes() for starts in self.starts))

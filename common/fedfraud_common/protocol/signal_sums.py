@@ -53,9 +53,6 @@ class CountSignals(Question, tag="count-signals"):
     def layout(self, scope: Scope) -> Layout:
         return Layout(Segment("entries", noise=COUNT_NOISE))
 
-    def most_asked(self, scope: Scope) -> int:
-        return 1
-
 
 class SumSignals(Question, tag="sum-signals"):
     """The site's frauds by hashed key and day, as `sparse_sum` encodes them. One site adds the pad."""
@@ -88,6 +85,3 @@ class ConfirmSignals(Question, tag="confirm-signals"):
 
     def layout(self, scope: Scope) -> Layout:
         return Layout(Segment("sites"))
-
-    def most_asked(self, scope: Scope) -> int:
-        return 1

@@ -62,6 +62,10 @@ def fingerprint(public: str) -> str:
     return digest.finalize()[:16].hex("-", 2)
 
 
+def fingerprint_of(holder: PrivateKey | x509.Certificate) -> str:
+    return fingerprint(public_text(holder))
+
+
 def read_fingerprint(text: str) -> str:
     """A fingerprint as someone typed it, in the form that `fingerprint` gives."""
     digits = re.sub(r"[\s:-]", "", text)

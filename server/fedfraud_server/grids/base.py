@@ -67,7 +67,8 @@ class QueueGrid(PlainGrid):
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         ids = []
         for message in messages:
-            ids.append(message_id := str(next(self._ids)))
+            message_id = str(next(self._ids))
+            ids.append(message_id)
             self._uncollected[message_id] = None
             metadata = message.metadata
             self._dispatch(

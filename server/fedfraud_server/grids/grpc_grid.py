@@ -39,6 +39,10 @@ class _Stream:
     context: grpc.ServicerContext
     outbox: queue.SimpleQueue[Message | None] = field(default_factory=queue.SimpleQueue)
 
+    @property
+    def node(self) -> int:
+        return flower.node_id(self.name)
+
 
 class GrpcGrid(QueueGrid):
     def __init__(self, folder: CoordinatorFolder) -> None:
@@ -126,7 +130,7 @@ class GrpcGrid(QueueGrid):
     def _register(self, stream: _Stream) -> None:
         """A site's newer process replaces its older, which gets in again only when no other is there."""
         with self._lock:
-            older = self._streams.get(node := flower.node_id(stream.name))
+            older = self._streams.get(stream.node)
             if (
                 older
                 and older.instance != stream.instance
@@ -135,7 +139,7 @@ class GrpcGrid(QueueGrid):
                 stream.context.abort(
                     grpc.StatusCode.ALREADY_EXISTS, f"a newer process has connected as {stream.name}"
                 )
-            self._streams[node] = stream
+            self._streams[stream.node] = stream
             if older and older.instance != stream.instance:
                 self._replaced.append((older.name, older.instance))
         if older:
@@ -163,8 +167,8 @@ class GrpcGrid(QueueGrid):
         finally:
             log.info("%s is disconnected", stream.name)
             with self._lock:
-                if self._streams.get(node := flower.node_id(stream.name)) is stream:
-                    del self._streams[node]
+                if self._streams.get(stream.node) is stream:
+                    del self._streams[stream.node]
             for unanswered in [message, *(stream.outbox.get() for _ in range(stream.outbox.qsize()))]:
                 if unanswered:
                     self._fail(unanswered, failure)

@@ -35,7 +35,8 @@ def describe_categories(federation: Federation, inputs: Sequence[Input]) -> dict
     """A feature for each input that varies."""
     if not inputs:
         return {}
-    federation.tell(held := _held_by_enough_sites(federation, [source.column for source in inputs]))
+    held = _held_by_enough_sites(federation, [source.column for source in inputs])
+    federation.tell(held)
     ends = np.cumsum([len(buckets) + 1 for buckets in held.buckets])
     question = CountCategories(cells=int(ends[-1]))
     least, features = least_count(question.layout(federation.scope).segments[0].noise), {}

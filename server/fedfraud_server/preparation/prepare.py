@@ -110,7 +110,8 @@ def _features(
 
 def _firm(federation: Federation, proposed: Schema, progress: Progress) -> list[tuple[Feature, Doubles]]:
     """The same sum says which columns most sites find to give the label away."""
-    total = federation.sum(question := CountBins(proposed=proposed))
+    question = CountBins(proposed=proposed)
+    total = federation.sum(question)
     *leaks, judges = total["leaks"]
     for feature, votes in zip(proposed.features, leaks, strict=True):
         if votes and 2 * votes >= judges:

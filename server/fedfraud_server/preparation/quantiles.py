@@ -8,10 +8,10 @@ import numpy as np
 from fedfraud_common.arrays import Bools, Doubles, Floats, Ints
 from fedfraud_common.features import quantile_grid
 from fedfraud_common.features.schema import Feature, Input
+from fedfraud_common.protocol.bins import DEVIATIONS_TO_BELIEVE
 from fedfraud_common.protocol.questions import COUNT_NOISE, CountCells
 from fedfraud_server.secagg.federation import Federation
 
-_DEVIATIONS_TO_BELIEVE = 4
 _MARGIN = 1.5
 """A cell must hold this much more to be opened, and so must a bin, whose count is partly inferred."""
 _CELLS_A_QUESTION = 2**20
@@ -21,7 +21,7 @@ _NORMAL_SPREADS = ((0.25, 1.349), (0.05, 3.290), (0.01, 4.653), (0.0, 1.0))
 
 def least_count(noise: float) -> float:
     """The least noisy count that is taken for real. At the default noise it means about 10 cards or more."""
-    return _DEVIATIONS_TO_BELIEVE * noise
+    return DEVIATIONS_TO_BELIEVE * noise
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from datetime import date, timedelta
 
 from fedfraud_common.arrays import Bools
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.columns import Kind
 from fedfraud_common.features.schema import DAY, Input
-from fedfraud_common.features.signals import as_day
+from fedfraud_common.features.signals import as_date, as_day
 from fedfraud_common.job import Job
 from fedfraud_common.limits import MIN_COHORT, MIN_ROWS
 from fedfraud_common.protocol.questions import CountHolders, CountRows, SplitRows, Totals
@@ -58,7 +57,8 @@ class _Timeline:
         end = self.known_until if self.end is None else self.end
         outside = 0 if self.start is None else self.times.share_below(self.start)
         training = (self.times.share_below(end) - outside) * (1 - share)
-        start = math.floor(self.times.quantile(before := outside + training))
+        before = outside + training
+        start = math.floor(self.times.quantile(before))
         cutoffs = range(start, min(start + 2, max(end, start + 1)))
         cutoff = min(cutoffs, key=lambda units: abs(self.times.share_below(units) - before))
         if self.times.share_below(cutoff - self.delay) - outside <= _LEAST_TRAINING_SHARE * abs(training):
@@ -71,7 +71,7 @@ class _Timeline:
         end = self.known_until if split.train_before is None else round(split.train_before / self.unit)
         start = math.floor(self.times.quantile(0))
         first, last = (
-            str(date(1970, 1, 1) + timedelta(units) if self.unit == DAY else units)
+            str(as_date(units) if self.unit == DAY else units)
             for units in (
                 start if self.start is None else max(start, self.start),
                 min(end, self.known_until) - 1,

@@ -36,7 +36,7 @@ from fedfraud_common.secagg.masking import WORD
 from fedfraud_common.secagg.roster import Roster
 from fedfraud_server.runtime.outcome import Traffic
 from fedfraud_server.runtime.progress import Progress
-from fedfraud_server.secagg.replies import RefusedError, Reply, body_of, unpack_reply
+from fedfraud_server.secagg.replies import RefusedError, Reply, body_of, check_trees, unpack_reply
 
 Result = TypeVar("Result")
 
@@ -143,10 +143,7 @@ class Federation:
     def fetch_trees(self) -> Trees:
         """The trees that the sites have grown, from one of them. Each checks the model when it gets it."""
         site, trees = self._ask_first(HandOver(), Trees)
-        try:
-            trees.check(self.scope.agreed)
-        except ValueError as error:
-            raise RefusedError({site: f"sent a malformed tree ({error})"}) from error
+        check_trees(site, trees, self.scope.agreed)
         return trees
 
     def sealed_signals(self) -> list[Parcel]:
@@ -217,7 +214,8 @@ class Federation:
             if time.monotonic() > give_up:
                 raise DeadlineError(absent, f"did not connect within {self._job.deadline:g} s")
             if absent != announced:
-                self._progress.note(f"Waiting for {', '.join(announced := absent)}")
+                announced = absent
+                self._progress.note(f"Waiting for {', '.join(absent)}")
             time.sleep(_POLL_SECONDS)
         return names
 

@@ -78,7 +78,10 @@ def _inspect(
         if findings.last_day:
             last_days[name] = findings.last_day
     for early in early_ends(job, last_days):
-        (problems.append if job.has_window else progress.warn)(early)
+        if job.has_window:
+            problems.append(early)
+        else:
+            progress.warn(early)
     try:
         if offers:
             agree_columns(job, offers)

@@ -6,6 +6,8 @@ from typing import TypeVar
 from flwr.app import Message
 
 from fedfraud_common.errors import EXPLANATIONS, Code, FedfraudError
+from fedfraud_common.features.schema import Schema
+from fedfraud_common.predictors.trees import Trees
 from fedfraud_common.protocol import flower
 from fedfraud_common.serialization import MalformedError, Record
 
@@ -37,6 +39,13 @@ def body_of(site: str, reply: Message) -> bytes:
     except (MalformedError, ValueError) as error:
         raise RefusedError({site: explain(Code.BAD_REPLY)}) from error
     return body
+
+
+def check_trees(site: str, trees: Trees, schema: Schema) -> None:
+    try:
+        trees.require_fit(schema)
+    except MalformedError as error:
+        raise RefusedError({site: f"sent a malformed tree ({error})"}) from error
 
 
 def unpack_reply(expected: type[Reply], site: str, reply: Message | bytes) -> Reply:

@@ -82,7 +82,7 @@ class CoordinatorFolder:
 
     def fingerprint(self) -> str:
         """The authority's, which `client join` shows."""
-        return identity.fingerprint(identity.public_text(_load_certificate(self.path / AUTHORITY)))
+        return identity.fingerprint_of(_load_certificate(self.path / AUTHORITY))
 
     def tls_files(self) -> tuple[bytes, bytes, bytes]:
         key, certificate, authority = (

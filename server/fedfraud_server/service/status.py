@@ -99,7 +99,7 @@ def status_of(folder: CoordinatorFolder) -> Status:
             sites.append(
                 SiteStatus(
                     name=name,
-                    key=identity.fingerprint(identity.public_text(certificate)),
+                    key=identity.fingerprint_of(certificate),
                     connected=running and connected,
                     last_seen=last_seen,
                     certificate_expires=str(certificate.not_valid_after_utc.date()),

@@ -51,7 +51,8 @@ def choose_trees(products: Doubles, count: int) -> list[int]:
     chosen: list[int] = []
     added_error = products.diagonal().copy()
     for _ in range(min(count, len(products))):
-        chosen.append(best := int(added_error.argmin()))
+        best = int(added_error.argmin())
+        chosen.append(best)
         added_error += 2 * products[best]
         added_error[best] = np.inf
     return chosen

@@ -78,7 +78,8 @@ class Grower:
         self._nodes += trees
         while len(depths):
             asked, waiting = np.split(depths, [self._plan.nodes_a_question])
-            told.append(verdicts := self._judge(asked))
+            verdicts = self._judge(asked)
+            told.append(verdicts)
             self._run.federation.tell(verdicts)
             depths = np.concatenate([waiting, asked.repeat(verdicts.grows.sum(axis=1, dtype=np.int64)) + 1])
             self._nodes += 2 * int((verdicts.places != NO_SPLIT).sum())

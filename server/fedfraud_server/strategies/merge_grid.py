@@ -12,7 +12,7 @@ from fedfraud_common.protocol.layout import Sums
 from fedfraud_common.protocol.questions import ErrorProducts, GrowLocalTrees, LeafErrors, LocalTrees
 from fedfraud_server.runtime.outcome import Round
 from fedfraud_server.runtime.run import Run
-from fedfraud_server.secagg.replies import RefusedError
+from fedfraud_server.secagg.replies import RefusedError, check_trees
 from fedfraud_server.strategies.secure_grid import SecureGrid
 
 TREES_A_SITE = "trees"
@@ -52,10 +52,7 @@ class MergeGrid(SecureGrid[Trees]):
         return {site: RecordDict({"arrays": arrays_of(reply.trees)}) for site, reply in local.items()}
 
     def _check(self, site: str, trees: Trees, count: int) -> None:
-        try:
-            trees.check(self.training.schema)
-        except ValueError as error:
-            raise RefusedError({site: f"sent a malformed tree ({error})"}) from error
+        check_trees(site, trees, self.training.schema)
         if trees.leaves != "probabilities" or len(trees) != count or trees.depths.max() > self.job.depth:
             raise RefusedError({site: "sent other trees than it was asked for"})
 

@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 
 from fedfraud_client.data.source import Reading, SiteData
@@ -56,3 +57,12 @@ def test_a_private_job_needs_each_kind_declared_and_reads_by_it(tmp_path):
     payments(1000).assign(amount="1,5").to_csv(tmp_path / "bank-b.csv", index=False)
     with pytest.raises(FedfraudError, match="bank-b: has a value that is not a number"):
         consortium.train(ignore="risk", **job)
+
+
+def test_a_private_job_names_its_legitimate_and_its_open_labels(tmp_path):
+    table = payments(3000)
+    words = np.where(table.index % 3, np.where(table.fraud, "fraud", "ok"), "pending")
+    outcome = Consortium(tmp_path, thirds(table.assign(fraud=words).sample(frac=1, random_state=0))).train(
+        model="logistic", rounds=1, epsilon=50, positive="fraud", negative="ok", unlabelled="pending"
+    )
+    assert outcome.summary.training_rows == pytest.approx(2000, abs=50)

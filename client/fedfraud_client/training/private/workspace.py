@@ -80,7 +80,8 @@ class PrivateWorkspace:
             case None, CountCards():
                 return [self._cards_and_sizes()]
             case None, CountLabels():
-                labels = self._table.labels[rows := self._in_order(self._table.training)]
+                rows = self._in_order(self._table.training)
+                labels = self._table.labels[rows]
                 return [contributions(rows, labels[None], np.take(question.weights, labels)[:, None])]
             case None, CountValues():
                 return self._values(question)
@@ -97,30 +98,29 @@ class PrivateWorkspace:
     def _require_fit(self, predictor: AnyPredictor) -> None:
         if predictor.kind != self.scope.job.model and predictor.kind not in ("trees", "logistic"):
             raise MalformedError("not the job's model")
-        try:
-            predictor.check(self.scope.agreed)
-        except ValueError as error:
-            raise MalformedError(str(error)) from error
+        predictor.require_fit(self.scope.agreed)
 
     def _in_order(self, chosen: Bools) -> Ints:
         """The places of the chosen rows, a card's together."""
         rows = np.flatnonzero(chosen)
         return rows if self._cards is None else rows[np.argsort(self._cards[rows], kind="stable")]
 
-    def _shares_of_unit(self, rows: Ints) -> Floats:
+    def _shares_of_units(self) -> tuple[Ints, Floats]:
+        """The training rows, and each one's share of its row or card."""
+        rows = self._in_order(self._table.training)
         if self._cards is None:
-            return np.ones(len(rows), np.float32)
+            return rows, np.ones(len(rows), np.float32)
         cards = self._cards[rows].astype(np.int64)
-        return (1 / np.bincount(cards)[cards]).astype(np.float32)
+        return rows, (1 / np.bincount(cards)[cards]).astype(np.float32)
 
     def _cards_and_sizes(self) -> Contributions:
-        shares = self._shares_of_unit(rows := self._in_order(self._table.training))
+        rows, shares = self._shares_of_units()
         values = np.column_stack([shares, -LOG_ROWS_SCALE * shares * np.log(shares)])
         return contributions(rows, np.zeros((1, len(rows))), values)
 
     def _values(self, question: CountValues) -> Iterator[Contributions]:
         self._table.require(question.inputs)
-        shares = self._shares_of_unit(rows := self._in_order(self._table.training))
+        rows, shares = self._shares_of_units()
         parts = quantile_grid.parts(question.level)
         firsts = parts * np.cumsum([0, *map(len, question.starts)])
         for piece in parallel.chunks(len(rows), max(1, _CELLS_AT_ONCE // len(question.inputs))):
@@ -144,17 +144,15 @@ class PrivateWorkspace:
         self._keys.clear()
         self.scope = Scope(self.scope.job, self.scope.sites, schema)
         training, validation, _ = table.encode(schema, self._salt)
-        names: tuple[RowSet, RowSet] = ("training", "validation")
-        for name, rows, chosen in zip(
-            names, (training, validation), (table.training, table.validation), strict=True
-        ):
-            places = self._in_order(chosen)
-            self._encoded[name] = (
-                places,
-                rows if self._cards is None else rows.take(chosen.cumsum()[places] - 1),
-            )
+        self._encoded["training"] = self._by_card(training, table.training)
+        self._encoded["validation"] = self._by_card(validation, table.validation)
         places, rows = self._encoded["training"]
         self._gradients = Gradients(schema, places, rows.values, rows.labels, draws_for(places))
+
+    def _by_card(self, rows: Rows, chosen: Bools) -> tuple[Ints, Rows]:
+        """The chosen rows' places and their encoded `rows`, both with a card's together."""
+        places = self._in_order(chosen)
+        return places, rows if self._cards is None else rows.take(chosen.cumsum()[places] - 1)
 
     def _score_bands(self, question: CountScoreBands, final: Predictor) -> Contributions:
         places, rows = self._encoded[question.rows]

@@ -61,7 +61,7 @@ class AveragingTrainer(Trainer, ABC):
         if not isinstance(question, TrainLocally):
             return super().answer(question)
         material = self.material
-        material.require_fit(question.predictor)
+        question.predictor.require_fit(material.schema)
         result = self.train(question)
         change, tallies, share = result.parameters - question.predictor.parameters, result.tallies, 0.0
         # Diverging depends on the site's rows, so it is counted in the sum and is no refusal of this site's.

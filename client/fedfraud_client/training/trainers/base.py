@@ -48,19 +48,17 @@ class Trainer:
     def learn(self, fact: Fact) -> None:
         if not isinstance(fact, KeepPredictor):
             raise MalformedError(f"{type(fact).__name__} is no fact of this model")
-        self.material.require_fit(fact.predictor)
+        fact.predictor.require_fit(self.material.schema)
         self.final = fact.predictor
 
     def answer(self, question: Question) -> Answer:
         if not isinstance(question, SumLosses):
             raise MalformedError(f"{type(question).__name__} is no question of this model")
         material, rows = self.material, self.material.validation
-        material.require_fit(question.predictor)
+        question.predictor.require_fit(material.schema)
         chosen = np.flatnonzero(rows.draws * np.take(question.one_in, rows.labels) < 1)
-        margins, labels = (
-            np.nan_to_num(self.margins(question.predictor, "validation", chosen)),
-            rows.labels[chosen],
-        )
+        margins = np.nan_to_num(self.margins(question.predictor, "validation", chosen))
+        labels = rows.labels[chosen]
         curve = Curve.of_scores(margins, labels)
         frauds, misranked = (0, 0.0) if curve.roc_auc is None else (curve.frauds, 1 - curve.roc_auc)
         base = base_margin(material.federation_frauds, material.federation_rows)

@@ -84,7 +84,8 @@ class CnnTrainer(AveragingTrainer):
 
     def train(self, question: TrainLocally) -> LocalResult:
         job, random = self._job, self.material.random(question.round)
-        if not isinstance(cnn := question.predictor, Cnn):
+        cnn = question.predictor
+        if not isinstance(cnn, Cnn):
             raise MalformedError("not the job's model")
         with one_thread():
             layers, forward = cnn_torch.assembled(cnn, sum(self.material.schema.dense_widths), training=True)

@@ -43,7 +43,7 @@ class LocalTreeTrainer(Trainer):
             return self._grow(question)
         if not isinstance(question, ErrorProducts | LeafErrors):
             return super().answer(question)
-        self.material.require_fit(question.trees)
+        question.trees.require_fit(self.material.schema)
         rows = self.material.rows(question.rows)
         pieces = (rows.take(piece) for piece in parallel.chunks(len(rows), _CHUNK_ROWS) or [slice(0)])
         terms = self._error_products if isinstance(question, ErrorProducts) else self._leaf_errors

@@ -58,7 +58,7 @@ class LogisticTrainer(AveragingTrainer):
         if not isinstance(question, NewtonTerms):
             return super().answer(question)
         model, size = Logistic(parameters=question.coefficients), len(question.coefficients)
-        self.material.require_fit(model)
+        model.require_fit(self.material.schema)
 
         def add_up(first: int) -> Ints:
             total = np.zeros((size + 1, size + 1), np.int64)

@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from fedfraud.evaluation.scored import Scored
-from fedfraud.evaluation.wording import percent
+from fedfraud.evaluation.wording import percent, rounded
 from fedfraud_common import parallel
 from fedfraud_common.arrays import Array, Floats
 from fedfraud_common.features.schema import Feature
@@ -127,7 +127,7 @@ def _feature_changes(feature: Feature, shares: Shares, values: Floats, bins: Arr
     if feature.view != "number" or shares.least > _TAIL:  # The tails are not known.
         return
     for cut in range(2, len(then)):
-        bound = f"{feature.bin_starts[shares.starts[cut - 1] - 1]:.4g}"
+        bound = rounded(feature.bin_starts[shares.starts[cut - 1] - 1])
         for runs, side in ((slice(cut, None), f"{bound} or more"), (slice(1, cut), f"below {bound}")):
             if then[runs].sum() <= _TAIL and (found := changed(runs, _TAIL_ODDS)):
                 yield Change(column=name, kind="tail", text=f"{name} is {side} in {found}")

@@ -12,6 +12,11 @@ def percent(share: float | None) -> str:
     return f"{100 * share:.2g}%" if 1e-6 < share < 0.1 else f"{share:.0%}"
 
 
+def rounded(number: float) -> str:
+    """Four figures, with no exponent at the size of an amount or of a month's seconds."""
+    return format(float(f"{number:.4g}"), ",.12g")
+
+
 def span(interval: Interval | None) -> str:
     return "" if interval is None else "{:.3f} to {:.3f}".format(*interval)
 

@@ -6,6 +6,7 @@ import pytest
 
 import fedfraud
 from fedfraud.evaluation.evaluate import evaluate
+from fedfraud.evaluation.wording import rounded
 from fedfraud.scoring.model_name import named
 from fedfraud_client.data.source import Reading, SiteData
 from support import payments
@@ -92,3 +93,7 @@ def test_a_private_models_rough_shares_raise_no_alarm_and_still_show_a_dead_colu
     table = payments(20_000, 1)
     assert not changes(private.model.model, table)
     assert changes(private.model.model, table.assign(risk=0))["risk"] == "constant"
+
+
+def test_a_tails_bound_is_written_without_an_exponent():
+    assert list(map(rounded, (2_592_001.5, -1.50812, 18.5))) == ["2,592,000", "-1.508", "18.5"]

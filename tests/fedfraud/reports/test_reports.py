@@ -73,6 +73,10 @@ def test_a_report_stands_alone_fits_the_screen_and_keeps_text_as_text(browser, r
     assert ("Training" if kind == "job" else "Drift since training") in headings
     assert page.inner_text(".bars th") == HOSTILE and page.locator("img, script").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= width
+    if width == 1280:
+        assert not any(
+            page.locator(".scroll").evaluate_all("all => all.map(e => e.scrollWidth > e.clientWidth)")
+        )
     assert page.locator("polyline").first.bounding_box()["width"] > 200
     assert re.fullmatch(r"0\.\d+ to [01]\.\d+", page.inner_text(".interval"))
     assert re.fullmatch(r"[0-9a-f]{16}", page.inner_text(".names code"))

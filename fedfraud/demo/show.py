@@ -1,6 +1,7 @@
 """Running a scenario through real processes, and showing what each site catches alone and together."""
 
 import tempfile
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -96,8 +97,10 @@ def run(model: str | None, out: Path, *, telecom: bool) -> None:
 
 def _catches(detector: Detector, signals: SignalTable | None, scenario: Scenario, job: AnyJob) -> list[str]:
     test = scenario.test
-    scores = detector.score(test.data, edges=test.edges, past=test.past, signals=signals)["score"].to_numpy()
-    schemes = scenario.schemes
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Left out .* edges")  # Calls to other operators, as the job says.
+        scored = detector.score(test.data, edges=test.edges, past=test.past, signals=signals)
+    scores, schemes = scored["score"].to_numpy(), scenario.schemes
     reviewed = np.argsort(np.argsort(-scores, kind="stable")) < (job.alert_rate or 0) * len(scores)
     groups = [*(schemes == scheme for scheme in np.unique(schemes)[1:]), schemes != ""]
     return [

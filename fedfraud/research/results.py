@@ -49,11 +49,8 @@ def tabulate(experiment: Experiment, study: Study, cells: list[Cell], out: Path)
         found: dict[str, float | None] = {name: measured[name] for name in experiment.measures}
         first = next((name for name in found if name != "card_precision"), "average_precision")
         if comparison := result.comparison:
-            alone = [
-                value
-                for metrics in comparison.alone.values()
-                if metrics and (value := getattr(metrics, first))
-            ]
+            own = (getattr(metrics, first) for metrics in comparison.alone.values() if metrics)
+            alone = [value for value in own if value is not None]
             found |= {
                 f"{first} alone": float(np.mean(alone)) if alone else None,
                 f"{first} pooled": getattr(comparison.pooled, first),

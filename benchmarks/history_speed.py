@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from fedfraud.features.history import write_history
+from fedfraud.scoring.derived import read_payments
 from fedfraud_client.data.source import open_table
-from fedfraud_client.training.payments import read_payments
 from fedfraud_common.features.history import FEATURES
 from fedfraud_common.features.recipe import Recipe
 from harness import median_seconds, scratch

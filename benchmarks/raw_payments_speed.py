@@ -7,6 +7,7 @@ It also measures what a challenger in the shadow costs. Every request is a new p
 import json
 import sys
 import time
+from datetime import date
 from pathlib import Path
 
 import httpx
@@ -15,21 +16,16 @@ import xgboost
 
 import fedfraud
 from fedfraud.cluster import free_port
+from fedfraud.research.experiment import Experiment
+from fedfraud.research.folds import Fold
 from fedfraud.scoring.serving.switching import switch
+from fedfraud_common.job import Job
 from harness import XGBOOST_SETTINGS, listening, public, redis_server, scratch, serving
 from load import load, write_script
 
-JOB = {
-    "id": "TRANSACTION_ID",
-    "entity": "CUSTOMER_ID",
-    "time": "TX_DATETIME",
-    "amount": "TX_AMOUNT",
-    "history": True,
-    "signals": ["TERMINAL_ID"],
-    "label_delay": 7,
-    "train_from": "2018-05-08",
-    "train_until": "2018-05-14",
-}
+EXPERIMENT = Experiment.load_toml(Path(__file__).with_name("experiments") / "handbook.toml")
+JOB = {key: value for key, value in EXPERIMENT.settings.items() if key in Job.model_fields}
+JOB |= Fold(start=date(2018, 5, 8)).job_settings
 COLUMNS = [*(JOB[role] for role in ("id", "entity", "time", "amount")), *JOB["signals"]]
 _MOST_A_SECOND = 20_000
 

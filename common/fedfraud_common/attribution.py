@@ -7,7 +7,7 @@ row by its own values, and needs no counts.
 import numpy as np
 
 from fedfraud_common import parallel
-from fedfraud_common.arrays import Array, Doubles, Floats, Ints, Values
+from fedfraud_common.arrays import Array, Doubles, Floats, Values
 from fedfraud_common.features.schema import Schema
 from fedfraud_common.predictors.base import Predictor
 from fedfraud_common.predictors.cnn import MAX_LENGTH, Cnn, layer_shapes
@@ -17,7 +17,6 @@ from fedfraud_common.predictors.trees import Trees
 
 _CELLS_AT_ONCE = 2**22
 _ROWS_AT_ONCE = 2048
-_LEAST_EFFECT = 1e-4
 _MOST_USEFUL = 12
 
 
@@ -90,13 +89,6 @@ def _of_wide_cnn(schema: Schema, cnn: Cnn, matrix: Floats) -> Doubles:
     margins = np.concatenate(pieces, dtype=np.float64).reshape(len(variants), -1)
     effects: Doubles = margins[0] - margins[1:]
     return effects
-
-
-def strongest(effects: Doubles, count: int) -> Ints:
-    """For each record, the places of up to `count` columns that raised it most, and -1 for the rest."""
-    order = np.argsort(-effects, axis=0, kind="stable")[:count]
-    chosen = np.where(np.take_along_axis(effects, order, axis=0) > _LEAST_EFFECT, order, -1)
-    return np.pad(chosen, ((0, count - len(chosen)), (0, 0)), constant_values=-1)
 
 
 def usefulness(schema: Schema, summed_effects: Doubles) -> dict[str, float]:

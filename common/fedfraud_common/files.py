@@ -3,10 +3,9 @@
 import fcntl
 import os
 import secrets
-import time
 import tomllib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -62,29 +61,6 @@ def in_turn(path: Path) -> Iterator[None]:
     with path.open("a") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield
-
-
-@contextmanager
-def locked(path: Path, problem: str) -> Iterator[None]:
-    """Hold a lock that ends with this process, however that ends."""
-    with path.open("a") as file:
-        for _ in range(20):  # `is_locked` holds it for an instant.
-            with suppress(BlockingIOError):
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            time.sleep(0.05)
-        else:
-            raise FedfraudError(problem)
-        yield
-
-
-def is_locked(path: Path) -> bool:
-    with path.open("a") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        return False
 
 
 def read_toml(path: Path) -> dict[str, object]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import duckdb
 
+from fedfraud.features.database import count_rows, load_table, quoted
 from fedfraud_client.data import sql
 from fedfraud_client.data.table import Table
 from fedfraud_common.errors import FedfraudError
@@ -57,9 +58,9 @@ class RecordFile:
     def load(self, database: duckdb.DuckDBPyConnection) -> None:
         """Create the view `name`, in which a column with a role is called by it."""
         typings = {name: _TYPINGS.get(role, "key") for role, name in self.roles.items()}
-        sql.load(database, f"{self.name}_file", self.table, self._others | typings)
-        renamed = [f"{sql.quoted(name)} AS {role}" for role, name in self.roles.items()]
-        renamed += [f"{sql.quoted(name)} AS other_{place}" for place, name in enumerate(self._others)]
+        load_table(database, f"{self.name}_file", self.table, self._others | typings)
+        renamed = [f"{quoted(name)} AS {role}" for role, name in self.roles.items()]
+        renamed += [f"{quoted(name)} AS other_{place}" for place, name in enumerate(self._others)]
         database.execute(f"CREATE VIEW {self.name} AS SELECT {', '.join(renamed)} FROM {self.name}_file")
 
     @property
@@ -80,7 +81,7 @@ class RecordFile:
         measures = [text.format(unit=unit) for text in measures]
         for place, (name, typing) in enumerate(self._others.items()):
             measures += [
-                f"{way.format(f'other_{place}')} AS {sql.quoted(f'{column_key(name)}_{ending}')}"
+                f"{way.format(f'other_{place}')} AS {quoted(f'{column_key(name)}_{ending}')}"
                 for ending, way in _OF_OTHERS[typing].items()
             ]
         activity = f"(SELECT subscriber, {', '.join(measures)} FROM {self.name}_ends GROUP BY subscriber)"
@@ -96,7 +97,7 @@ class RecordFile:
 
         counts, features = _COUNTS.format(unit=unit).split(), {}
         for name in database.table(f"{self.name}_activity").columns[1:]:
-            value = f"{self.name}_activity.{sql.quoted(name)}"
+            value = f"{self.name}_activity.{quoted(name)}"
             features[self.prefix + name] = f"coalesce({value}, 0)" if name in counts else value
         return features
 
@@ -116,7 +117,7 @@ class RecordFile:
             for value in (outgoing, incoming)
         )
         database.execute(f"{create} SELECT *, {made} AS outgoing, {received} AS incoming {owned}")
-        if not sql.count(database, f"(FROM {self.name}_ends WHERE outgoing OR incoming LIMIT 1)"):
+        if not count_rows(database, f"(FROM {self.name}_ends WHERE outgoing OR incoming LIMIT 1)"):
             raise FedfraudError(
                 f"{self.table.origin}: no value of {self.roles['direction']!r} is {outgoing!r} or "
                 f"{incoming!r}; give --outgoing and --incoming"

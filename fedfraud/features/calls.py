@@ -9,6 +9,7 @@ import duckdb
 
 from fedfraud import output
 from fedfraud.features.activity import RecordFile
+from fedfraud.features.database import count_rows, load_table, quoted
 from fedfraud_client.data import sql
 from fedfraud_client.data.table import Table
 from fedfraud_common.errors import FedfraudError
@@ -103,12 +104,12 @@ def convert_calls(
         edges = "SELECT subscriber AS source, other AS target, calls FROM calls_contacts ORDER BY ALL"
         nodes = _nodes_with_features(database, sources, layout)
         return Converted(
-            records=sum(sql.count(database, source.name) for source in sources),
+            records=sum(count_rows(database, source.name) for source in sources),
             nodes=output.write_table(sql.batches(database, nodes), out / NODES_FILE),
             edges=output.write_table(sql.batches(database, edges), out / EDGES_FILE),
-            outside_edges=sql.count(database, "calls_contacts ANTI JOIN nodes ON other = nodes.id"),
+            outside_edges=count_rows(database, "calls_contacts ANTI JOIN nodes ON other = nodes.id"),
             unowned_records=sum(
-                sql.count(database, f"{source.name} WHERE subscriber IS NULL") for source in sources
+                count_rows(database, f"{source.name} WHERE subscriber IS NULL") for source in sources
             ),
         )
 
@@ -123,7 +124,7 @@ def _nodes_with_features(
             if column_key(name) in taken:
                 raise FedfraudError(f"a column already has the name of the feature {name!r}; rename it")
             taken.add(column_key(name))
-            columns.append(f"{value} AS {sql.quoted(name)}")
+            columns.append(f"{value} AS {quoted(name)}")
         joins.append(f"LEFT JOIN {source.name}_activity ON {source.name}_activity.subscriber = nodes.id")
     return f"SELECT {', '.join(columns)} FROM nodes {' '.join(joins)} ORDER BY nodes.id"
 
@@ -136,7 +137,7 @@ def _define_nodes(
         f"SELECT DISTINCT subscriber AS id FROM {each.name} WHERE subscriber IS NOT NULL" for each in sources
     ]
     for source, own in zip(sources[1:], owners[1:], strict=True):
-        if not sql.count(database, f"({own}) SEMI JOIN ({owners[0]}) USING (id)"):
+        if not count_rows(database, f"({own}) SEMI JOIN ({owners[0]}) USING (id)"):
             raise FedfraudError(f"no number in {source.table.origin} owns a call; are both written alike?")
     nodes, roles = " UNION ".join(owners), sources[0].roles
     if subscribers is not None:
@@ -147,12 +148,12 @@ def _define_nodes(
             )
         typings = sql.natural_typings(subscribers)
         others = {name: typing for name, typing in typings.items() if column_key(name) != "id"}
-        sql.load(database, "listed", subscribers, others | {number: "key"})
-        key = sql.quoted(number)
+        load_table(database, "listed", subscribers, others | {number: "key"})
+        key = quoted(number)
         known = f"(SELECT {key} AS id, * EXCLUDE ({key}) FROM listed WHERE {key} IS NOT NULL)"
         if twice := database.execute(f"SELECT id FROM {known} GROUP BY id HAVING count(*) > 1").fetchone():
             raise FedfraudError(f"{subscribers.origin} has the number {twice[0]!r} twice")
-        if not sql.count(database, f"({nodes}) SEMI JOIN {known} USING (id)"):
+        if not count_rows(database, f"({nodes}) SEMI JOIN {known} USING (id)"):
             raise FedfraudError(f"no number in {subscribers.origin} owns a record; are both written alike?")
         nodes = f"FROM ({nodes}) FULL JOIN {known} USING (id)"
     database.execute(f"CREATE TABLE nodes AS {nodes}")

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from fedfraud_client.data.source import SiteData
-from fedfraud_client.training.payments import read_payments
+from fedfraud_client.data.table import Table
+from fedfraud_client.training.payments import payment_kinds, payments_in
 from fedfraud_common.arrays import Doubles, Floats, Hashes
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features import row_hashes, signals
@@ -54,6 +55,11 @@ def derived_columns(model: Model, source: SiteData) -> dict[str, Floats]:
     for doubt in doubts:
         source.table.warn(doubt)
     return columns
+
+
+def read_payments(table: Table, recipe: Recipe, id: str | None = None) -> Payments:
+    """With ids, if the table has that column."""
+    return payments_in(table.read(payment_kinds(recipe, id if id and table.find(id) else None)), recipe, id)
 
 
 def history_after(recipe: Recipe, past: Payments | None, payments: Payments) -> dict[str, Floats]:

@@ -7,12 +7,13 @@ import pyarrow as pa
 
 from fedfraud_client.data.batches import as_text
 from fedfraud_common import attribution
-from fedfraud_common.arrays import Doubles, Floats, Values
+from fedfraud_common.arrays import Doubles, Floats, Ints, Values
 from fedfraud_common.features.schema import Input
 from fedfraud_common.model import Model
 from fedfraud_common.parallel import chunks
 
 _EFFECTS_AT_ONCE = 2**22
+_LEAST_EFFECT = 1e-4
 _DAMPED = ("mean", "min", "max", "2-hop mean")
 
 
@@ -20,6 +21,13 @@ def score_effects(model: Model, values: Values) -> Doubles:
     """`attribution.column_effects` in the log-odds of the score that users see, which is calibrated."""
     effects = attribution.column_effects(model.encoder, model.predictor, values)
     return effects * model.calibration.slope if model.calibration else effects
+
+
+def strongest(effects: Doubles, count: int) -> Ints:
+    """For each record, the places of up to `count` columns that raised it most, and -1 for the rest."""
+    order = np.argsort(-effects, axis=0, kind="stable")[:count]
+    chosen = np.where(np.take_along_axis(effects, order, axis=0) > _LEAST_EFFECT, order, -1)
+    return np.pad(chosen, ((0, count - len(chosen)), (0, 0)), constant_values=-1)
 
 
 def reason_columns(
@@ -35,7 +43,7 @@ def reason_columns(
     places, sizes = np.empty((count, rows), np.int64), np.empty((count, rows))
     for some in chunks(rows, _EFFECTS_AT_ONCE // len(names)):
         effects = score_effects(model, [feature[some] for feature in values])
-        places[:, some] = attribution.strongest(effects, count)
+        places[:, some] = strongest(effects, count)
         sizes[:, some] = np.take_along_axis(effects, places[:, some], axis=0)
 
     # Only the cells that are shown are spelt out, each column's together.

@@ -100,7 +100,7 @@ def test_only_an_approved_certificate_gets_in(cluster):
     assert first_message(cluster, own, cluster.folder.members()["a"]) == transport.WELCOME
     assert first_message(cluster) is grpc.StatusCode.UNAVAILABLE
     assert (
-        first_message(cluster, own, Authority.create().certify_site("a", own.public_key()))
+        first_message(cluster, own, Authority.create(identity.new_key()).certify_site("a", own.public_key()))
         is grpc.StatusCode.UNAVAILABLE
     )
     assert (
@@ -133,7 +133,7 @@ def test_each_reason_for_not_connecting_is_told_apart(cluster, monkeypatch):
         .public_bytes(identity.PEM)
         .decode()
     )
-    foreign = Authority.create().certificate.public_bytes(identity.PEM).decode()
+    foreign = Authority.create(identity.new_key()).certificate.public_bytes(identity.PEM).decode()
     for changes, words in (
         ({"address": f"127.0.0.1:{free_port()}"}, "is closed"),
         ({"address": f"localhost:{port}"}, "does not name localhost"),

@@ -2,25 +2,22 @@
 
 import json
 from datetime import date
+from pathlib import Path
 
 import pandas as pd
 import pytest
 import tomli_w
 
 from fedfraud.cluster import Cluster
+from fedfraud.research.experiment import Experiment
 from fedfraud.research.folds import Fold
+from fedfraud_common.job import Job
 from support import run
 
 FOLD = Fold(start=date(2018, 7, 25))
-JOB = FOLD.job_settings | {
-    "label": "TX_FRAUD",
-    "id": "TRANSACTION_ID",
-    "entity": "CUSTOMER_ID",
-    "time": "TX_DATETIME",
-    "amount": "TX_AMOUNT",
-    "history": True,
-    "signals": ["TERMINAL_ID"],
-}
+EXPERIMENT = Experiment.load_toml(Path(__file__).parents[2] / "benchmarks" / "experiments" / "handbook.toml")
+JOB = {key: value for key, value in EXPERIMENT.settings.items() if key in Job.model_fields}
+JOB |= FOLD.job_settings | {"label": EXPERIMENT.label}
 
 
 @pytest.mark.slow

@@ -41,16 +41,8 @@ def connect(memory: str | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
             raise SiteError(Code.UNREADABLE_DATA, f"DuckDB: {error}") from error
 
 
-def quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
-
-
-def count(database: duckdb.DuckDBPyConnection, rows: str) -> int:
-    return int(database.execute(f"SELECT count(*) FROM {rows}").fetchall()[0][0])
 
 
 def batches(database: duckdb.DuckDBPyConnection, query: str) -> Iterator[pa.RecordBatch]:
@@ -67,16 +59,6 @@ def typed_batches(table: Table, typings: Mapping[str, Typing]) -> Iterator[pa.Re
         yield pa.record_batch({name: _typed(batch, name, typing, zone) for name, typing in typings.items()})
     if batch is None:
         raise SiteError(Code.NO_ROWS, f"{table.origin} has a header and no rows")
-
-
-def load(database: duckdb.DuckDBPyConnection, name: str, table: Table, typings: Mapping[str, Typing]) -> None:
-    """Create the table `name`."""
-    for place, batch in enumerate(typed_batches(table, typings)):
-        rows = database.from_arrow(pa.table(batch))
-        if place:
-            rows.insert_into(name)
-        else:
-            rows.create(name)
 
 
 def _typed(batch: ParsableBatch, name: str, typing: Typing, zone: str | None) -> pa.Array:

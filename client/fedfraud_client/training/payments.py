@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from fedfraud_client.data.table import Table
 from fedfraud_common.arrays import Columns
 from fedfraud_common.features.columns import Kind, column_key, instant_of
 from fedfraud_common.features.history import Payments
@@ -30,8 +29,3 @@ def payments_in(columns: Columns, recipe: Recipe, id: str | None = None) -> Paym
         keys=[columns[key] for key in recipe.signals],
         ids=columns.get(id) if id and _tells_repeats(recipe, id) else None,
     )
-
-
-def read_payments(table: Table, recipe: Recipe, id: str | None = None) -> Payments:
-    """With ids, if the table has that column."""
-    return payments_in(table.read(payment_kinds(recipe, id if id and table.find(id) else None)), recipe, id)

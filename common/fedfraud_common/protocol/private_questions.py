@@ -1,8 +1,8 @@
 """All that a job with `epsilon` can ask. Each docstring says what one row contributes.
 
-An answer is a list of cells, to some of which a row adds a vector. The
-gate adds up the contributions of each unit, a row or a card, and clips them to the declared sensitivity.
-So these bounds hold whatever a question or a row holds.
+An answer is a list of cells, to some of which a row adds a vector. The gate adds up the contributions of
+each unit, a row or a card, and clips them to the declared sensitivity. So these bounds hold whatever a
+question or a row holds.
 """
 
 import math

@@ -2,8 +2,8 @@
 
 A fact changes what the site knows and has no reply. A question has a reply and changes nothing, so a
 site that was restarted needs only to hear the facts again. Each question's docstring says what the
-site puts into the masked sum, and its layout the noise. Each further
-topic, such as `bins` or the trees' `candidates`, has a module beside this one.
+site puts into the masked sum, and its layout the noise. Each further topic, such as `bins` or the trees'
+`candidates`, has a module beside this one.
 """
 
 from abc import abstractmethod

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from fedfraud.scoring.derived import read_payments
 from fedfraud.scoring.serving.card_history import CardHistory
 from fedfraud.scoring.serving.payment_reader import PaymentReader
 from fedfraud.scoring.serving.records import Parsed, RecordScorer
 from fedfraud.scoring.serving.signal_feed import SignalFeed
 from fedfraud.scoring.serving.stores import StoreError, is_redis, open_store
 from fedfraud_client.data.source import Reading, open_table
-from fedfraud_client.training.payments import read_payments
 from fedfraud_common import files
 from fedfraud_common.arrays import Floats
 from fedfraud_common.errors import FedfraudError

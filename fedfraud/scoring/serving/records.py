@@ -6,13 +6,12 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from fedfraud.scoring.reasons import score_effects
+from fedfraud.scoring.reasons import score_effects, strongest
 from fedfraud.scoring.serving import json_values
 from fedfraud.scoring.serving.fields import ABSENT, JsonRecord, optional_cell, read_column, required_cells
 from fedfraud.scoring.serving.payment_reader import PaymentReader
 from fedfraud_client.data.batches import CellError
 from fedfraud_client.data.numbers import LARGEST
-from fedfraud_common import attribution
 from fedfraud_common.arrays import Array, Columns, Doubles, Floats
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.columns import Kind, column_key
@@ -99,7 +98,7 @@ class RecordScorer:
             results.append(result if id is ABSENT else {"id": id} | result)
         if reasons:
             effects = score_effects(self.model, verdicts.values)
-            for row, places in enumerate(attribution.strongest(effects, reasons).T):
+            for row, places in enumerate(strongest(effects, reasons).T):
                 results[row]["reasons"] = [
                     self._reason(parsed.records[row], verdicts.values[:, row], place)
                     | {"effect": float(effects[place, row])}

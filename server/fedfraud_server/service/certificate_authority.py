@@ -25,8 +25,7 @@ class Authority:
     certificate: x509.Certificate
 
     @classmethod
-    def create(cls, key: identity.PrivateKey | None = None) -> Self:
-        key = key or identity.new_key()
+    def create(cls, key: identity.PrivateKey) -> Self:
         draft = _draft(AUTHORITY_NAME, key.public_key(), AUTHORITY_DAYS)
         draft = draft.add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         return cls(key, draft.sign(key, hashes.SHA256()))

@@ -8,8 +8,8 @@ import json
 import secrets
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -22,9 +22,10 @@ from fedfraud_common.job import AnyJob, make_job
 from fedfraud_common.secagg.masking import digest
 from fedfraud_common.secagg.roster import Roster
 from fedfraud_server.runtime.progress import Event
+from fedfraud_server.service import running_lock
 
 _DATABASE, _RESULTS = "jobs.sqlite", "jobs"
-_OPENING_LOCK, _RUNNING_LOCK = "opening.lock", "running.lock"
+_OPENING_LOCK = "opening.lock"
 _FORMAT_VERSION = 1
 _PRESENCE_SECONDS = 5
 _TABLES = f"""
@@ -200,13 +201,9 @@ class JobQueue:
         )
         return [(number, Event.model_validate_json(event)) for number, event in rows]
 
-    @contextmanager
-    def serving(self) -> Iterator[None]:
+    def serving(self) -> AbstractContextManager[None]:
         """Be the one coordinator of this folder."""
-        with files.locked(
-            self._folder / _RUNNING_LOCK, f"a coordinator is already running in {self._folder}"
-        ):
-            yield
+        return running_lock.held(self._folder)
 
     def is_served(self) -> bool:
-        return files.is_locked(self._folder / _RUNNING_LOCK)
+        return running_lock.is_held(self._folder)

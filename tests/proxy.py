@@ -1,9 +1,10 @@
-"""An HTTP CONNECT proxy to one loopback port, which can cut or drop idle connections."""
+"""An HTTP CONNECT proxy to one loopback port, which can be slow, and cut or drop idle connections."""
 
 import select
 import socket
 import socketserver
 import threading
+import time
 from contextlib import suppress
 
 
@@ -14,6 +15,7 @@ class Proxy(socketserver.ThreadingTCPServer):
         super().__init__(("127.0.0.1", 0), _Tunnel)
         self.target, self.idle_seconds = target, idle_seconds
         self.tunnels, self.headings, self.idle_drops = [], [], 0
+        self.delay = 0
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -47,5 +49,6 @@ class _Tunnel(socketserver.BaseRequestHandler):
             while ready := select.select(other, [], [], self.server.idle_seconds)[0]:
                 if not (data := ready[0].recv(1 << 20)):
                     return
+                time.sleep(self.server.delay)
                 other[ready[0]].sendall(data)
             self.server.idle_drops += 1

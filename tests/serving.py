@@ -2,14 +2,13 @@
 
 import json
 import os
-import subprocess
 from contextlib import contextmanager
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 from fedfraud.cluster import free_port
-from support import command, eventually
+from support import eventually, start
 
 
 def as_records(table):
@@ -17,22 +16,17 @@ def as_records(table):
 
 
 @contextmanager
-def serving(model, *options, scheme="http", verify=True, launcher=command, **environment):
+def serving(model, *options, scheme="http", verify=True, launcher=start, **environment):
     """Yields a client, whose `process` is the service. Unless the test ends that, it must stop cleanly."""
     port = free_port()
-    with (model.parent / "service.log").open("ab") as log:
-        process = subprocess.Popen(
-            launcher("serve", model, "--port", port, *options),
-            stdout=log,
-            stderr=log,
-            env=os.environ | environment,
-        )
+    log = model.parent / "service.log"
+    process = launcher("serve", model, "--port", port, *options, log=log, env=os.environ | environment)
     try:
         url = f"{scheme}://127.0.0.1:{port}"
         with httpx.Client(base_url=url, verify=verify, trust_env=False, timeout=60) as client:
 
             def is_up():
-                assert process.poll() is None, (model.parent / "service.log").read_text()
+                assert process.poll() is None, log.read_text()
                 try:
                     return client.get("/health").is_success
                 except httpx.ConnectError:

@@ -1,13 +1,19 @@
 """Made-up tables, and federations of real site folders, for the tests."""
 
+import atexit
 import logging
+import shutil
 import subprocess
 import sys
+import tempfile
 import time
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from fedfraud.cluster import Cluster
 from fedfraud_client.folder import KEY, SiteFolder
 from fedfraud_client.gate import Gate
 from fedfraud_client.transport.app import client_app
@@ -19,8 +25,10 @@ from fedfraud_server.app import run_task
 from fedfraud_server.grids.in_process import InProcessGrid
 from fedfraud_server.runtime.progress import Progress
 from fedfraud_server.training import Task
+from forked import Forked
 from stored.keys import key_of
 
+TESTS = Path(__file__).parent
 QUICK = {
     "boost": {"trees": 24},
     "forest": {"trees": 8, "depth": 5},
@@ -110,13 +118,38 @@ def thirds(table):
     return [table.iloc[start::3] for start in range(3)]
 
 
-def command(*arguments):
-    return [sys.executable, "-m", "fedfraud", *map(str, arguments)]
+@cache
+def fork_server():
+    """The address of this process's own, which starts when it is first needed."""
+    atexit.register(shutil.rmtree, folder := tempfile.mkdtemp())
+    address = f"{folder}/socket"
+    server = subprocess.Popen([sys.executable, TESTS / "fork_server.py", address], stdout=subprocess.PIPE)
+    atexit.register(server.terminate)
+    assert server.stdout.readline() == b"ready\n"
+    return address
 
 
-def run(*arguments, ok=True, **options):
+def command(*arguments, cold=False):
+    """The words that run `fedfraud`: forked from a warm process, or from `cold` as a user's would."""
+    program = ["-m", "fedfraud"] if cold else ["-S", TESTS / "forked.py", fork_server()]
+    return [sys.executable, *map(str, [*program, *arguments])]
+
+
+def start(*arguments, log, **options):
+    """Start a forked command that appends its output to `log`, and return its process."""
+    with log.open("ab") as output:
+        return Forked(fork_server(), arguments, output, output, **options)
+
+
+class ForkedCluster(Cluster):
+    def run(self, name, *command):
+        self.processes[name] = start(*command, log=self.output(name))
+
+
+def run(*arguments, ok=True, cold=False, **options):
     """Run the command line, and return all that it printed."""
-    done = subprocess.run(command(*arguments), capture_output=True, text=True, timeout=300, **options)
+    words = command(*arguments, cold=cold)
+    done = subprocess.run(words, capture_output=True, text=True, timeout=300, **options)
     printed = done.stdout + done.stderr
     assert "Traceback" not in printed, printed
     assert (done.returncode == 0) == ok, printed

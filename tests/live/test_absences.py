@@ -5,22 +5,20 @@ import json
 import pytest
 
 from fedfraud import submission
-from fedfraud.cluster import COORDINATOR, Cluster
-from fedfraud.simulation.warm_up import warm_up
+from fedfraud.cluster import COORDINATOR
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import make_job
 from fedfraud_common.model import Model
 from fedfraud_server.service.job_queue import JobQueue, JobState
 from fedfraud_server.service.status import status_of
-from support import eventually, payments, run
+from support import ForkedCluster, eventually, payments, run
 
 JOB = {"label": "fraud", "trees": 8}
 
 
 @pytest.fixture(scope="module")
 def shared_cluster(tmp_path_factory):
-    warm_up()
-    with Cluster(root := tmp_path_factory.mktemp("absences")) as cluster:
+    with ForkedCluster(root := tmp_path_factory.mktemp("absences")) as cluster:
         for seed, name in enumerate("abcd"):
             payments(1500, seed).to_csv(path := root / f"{name}.csv", index=False)
             site = cluster.add_site(name, path, absences=1, benefit_report=False)

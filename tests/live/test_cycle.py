@@ -11,11 +11,10 @@ import numpy as np
 import pandas as pd
 import tomli_w
 
-from fedfraud.cluster import Cluster
 from fedfraud.scoring.model_name import file_hash
 from payment_support import RAW_JOB, START, by_card, raw_payments
 from serving import metric, serving
-from support import command, eventually
+from support import ForkedCluster, command, eventually
 
 SCRIPT = Path(__file__).parents[2] / "deploy" / "cycle.sh"
 GOOD = RAW_JOB | {"train_days": 28, "trees": 80}
@@ -67,7 +66,7 @@ class Weeks:
 def test_a_good_model_is_promoted_a_bad_one_is_not_and_a_dead_column_is_reported(tmp_path):
     weeks = Weeks(tmp_path)
     weeks.begin(FIRST_MONDAY, BAD)
-    with Cluster(tmp_path) as cluster:
+    with ForkedCluster(tmp_path) as cluster:
         for export in weeks.exports:
             cluster.add_site(export.stem, export, allow=["signals"], benefit_report=False)
         cluster.start()

@@ -3,8 +3,9 @@
 import json
 import os
 import re
+import shlex
+import shutil
 import subprocess
-import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -22,7 +23,14 @@ from support import command, eventually, payments, run
 
 ROOT = Path(__file__).parents[2]
 FINGERPRINT = re.compile(r"(?:[0-9a-f]{4}-){7}[0-9a-f]{4}")
-ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+
+
+def with_program(folder, name, line):
+    """An environment in which the program `name` is a line of shell."""
+    (program := folder / "bin" / name).parent.mkdir()
+    program.write_text(f"#!/usr/bin/env bash\n{line}\n")
+    program.chmod(0o700)
+    return os.environ | {"PATH": f"{program.parent}:{os.environ['PATH']}"}
 
 
 @contextmanager
@@ -34,6 +42,10 @@ def background(arguments, log, **options):
     finally:
         process.terminate()
         process.wait(30)
+
+
+def without_benefit_report(settings):
+    settings.write_text(settings.read_text().replace("benefit_report = true", "benefit_report = false"))
 
 
 def test_the_commands_of_the_guides(tmp_path):
@@ -57,13 +69,14 @@ def test_the_commands_of_the_guides(tmp_path):
     assert "Set `positive`" in do("client check a --job bad.toml", ok=False)
     assert "is closed" in do("client check a", ok=False)
 
+    for name in "bc":
+        without_benefit_report(tmp_path / name / "site.toml")
+    # At its own low priority, the benefit report would wait for as long as other tests fill the cores.
+    eager = with_program(tmp_path, "nice", f'exec {shutil.which("nice")} "$1" 0 "${{@:3}}"')
     with ExitStack() as stack:
         for side, name in (("server", "hub"), *(("client", name) for name in "abc")):
-            stack.enter_context(
-                background(
-                    command(side, "run", name, "--log-format", "json"), tmp_path / f"{name}.log", cwd=tmp_path
-                )
-            )
+            words = command(side, "run", name, "--log-format", "json", cold=name in ("hub", "a"))
+            stack.enter_context(background(words, tmp_path / f"{name}.log", cwd=tmp_path, env=eager))
         assert "Average precision" in do("server train hub job.toml --out out --set rounds=5")
         assert "can take part" in do("server train hub job.toml --dry-run")
         assert "already running" in do("server run hub", ok=False)
@@ -96,7 +109,7 @@ def test_the_commands_of_the_guides(tmp_path):
     ids=["cards", "telecom"],
 )
 def test_the_demo_shows_that_together_beats_alone(tmp_path, options, margin):
-    printed = run("demo", "--out", tmp_path, *options)
+    printed = run("demo", "--out", tmp_path, *options, cold=True)
     lines = re.findall(r"^(?:\S+ alone|together), .*", printed, re.MULTILINE)
     *alone, together, _ = ([int(share) for share in re.findall(r"(\d+)%", line)] for line in lines)
     assert "generated" in printed and len(alone) == 3
@@ -109,6 +122,7 @@ def test_the_demo_shows_that_together_beats_alone(tmp_path, options, margin):
 
 def test_the_compose_files_own_commands_provision_and_train(tmp_path):
     services, port = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"], free_port()
+    environment = with_program(tmp_path, "fedfraud", f'exec {shlex.join(command())} "$@"')
 
     def local(name, words):
         """The same command, with each mount turned into a folder here."""
@@ -137,26 +151,24 @@ def test_the_compose_files_own_commands_provision_and_train(tmp_path):
 
     def is_healthy(name):
         return not subprocess.run(
-            local(name, services[name]["healthcheck"]["test"][1:]), env=ENVIRONMENT, capture_output=True
+            local(name, services[name]["healthcheck"]["test"][1:]), env=environment, capture_output=True
         ).returncode
 
     banks = list(services["train"]["depends_on"])
     assert [services[bank]["volumes"] for bank in banks] == [[f"{bank}:/state"] for bank in banks]
     for _ in ("first start", "second start"):
-        subprocess.run(start("provision"), env=ENVIRONMENT, check=True, capture_output=True)
+        subprocess.run(start("provision"), env=environment, check=True, capture_output=True)
     with ExitStack() as stack:
         for name in ("coordinator", *banks):
             settings = tmp_path / name / "site" / "site.toml"
             if name in banks:
                 assert str(tmp_path) not in settings.read_text()
-                settings.write_text(
-                    settings.read_text().replace("benefit_report = true", "benefit_report = false")
-                )
-            stack.enter_context(background(start(name), tmp_path / f"{name}.log", env=ENVIRONMENT))
+                without_benefit_report(settings)
+            stack.enter_context(background(start(name), tmp_path / f"{name}.log", env=environment))
         eventually(lambda: all(map(is_healthy, ("coordinator", *banks))))
-        subprocess.run(start("train"), env=ENVIRONMENT, check=True, capture_output=True)
+        subprocess.run(start("train"), env=environment, check=True, capture_output=True)
         (signals := tmp_path / banks[0] / "site" / "signals.fedfraud").unlink()
-        subprocess.run(start("refresh"), env=ENVIRONMENT, check=True, capture_output=True)
+        subprocess.run(start("refresh"), env=environment, check=True, capture_output=True)
         assert signals.exists()
 
         (tmp_path / "store").mkdir()

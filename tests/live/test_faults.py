@@ -14,7 +14,6 @@ import pytest
 
 from fedfraud import submission
 from fedfraud.cluster import COORDINATOR, Cluster
-from fedfraud.simulation.warm_up import warm_up
 from fedfraud_common import storage
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import make_job
@@ -22,18 +21,17 @@ from fedfraud_server.runtime.checkpoint import FORMAT_VERSION, Checkpoint
 from fedfraud_server.service.job_queue import JobQueue, JobState
 from fedfraud_server.service.status import status_of
 from proxy import Proxy
-from support import eventually, payments, run
+from support import ForkedCluster, eventually, payments, run
 
 KILLS = int(os.environ.get("FEDFRAUD_KILLS", "2"))
-JOBS = {"boost": {"trees": 240, "patience": 0}, "logistic": {"model": "logistic"}}
-LONG = {"trees": 480, "patience": 0}
+LONG = {"trees": 120, "patience": 0}
+JOBS = {"boost": LONG, "logistic": {"model": "logistic"}}
 
 
 @pytest.fixture(scope="module")
 def shared_cluster(tmp_path_factory):
-    warm_up()
     with (
-        Cluster(root := tmp_path_factory.mktemp("faults")) as cluster,
+        ForkedCluster(root := tmp_path_factory.mktemp("faults")) as cluster,
         Proxy(cluster.folder.settings.address, 30) as cluster.proxy,
     ):
         for seed, name in enumerate("abcd"):
@@ -59,6 +57,7 @@ def cluster(shared_cluster):
     eventually(lambda: not status_of(hub).away)
     cluster.queue = JobQueue(hub.path)
     yield cluster
+    cluster.proxy.delay = 0
     for queued in cluster.queue.history():
         with suppress(FedfraudError):
             cluster.queue.cancel(queued.id)
@@ -76,6 +75,7 @@ def submit(cluster, **settings):
 
 
 def finish(cluster, job_id):
+    cluster.proxy.delay = 0
     outcome, _ = submission.resume(cluster.folder.path, job_id, None, lambda event: None)
     return outcome.model.predictor.pack(), outcome.model.threshold
 
@@ -88,6 +88,8 @@ def undisturbed(cluster):
 
 
 def under_way(cluster, **settings):
+    """A job that, however fast the machine, has seconds to go: one site's line is slow until `finish`."""
+    cluster.proxy.delay = 0.03
     job_id = submit(cluster, **LONG, **settings)
     eventually(lambda: any(event.done >= 40 for _, event in cluster.queue.events(job_id, 0)))
     return job_id
@@ -172,7 +174,7 @@ def test_a_full_disk_at_the_coordinator_stops_it_with_its_checkpoint_whole(clust
 def test_a_cancelled_job_resumes_only_on_the_same_data(cluster, undisturbed):
     job_id, path = under_way(cluster), cluster.root / "d.csv"
     cluster.queue.cancel(job_id)
-    finish(cluster, submit(cluster, trees=1))
+    ends(cluster, submit(cluster, trees=1), JobState.DONE)
     assert cluster.queue.get(job_id).state is JobState.CANCELLED and has_whole_checkpoint(cluster, job_id)
     original = path.read_text()
     path.write_text(original + original.splitlines()[1] + "\n")
@@ -193,6 +195,9 @@ def test_when_every_site_dies_the_job_ends_at_its_deadline_with_a_checkpoint(clu
 
 
 def test_sigterm_a_backup_and_a_restore_lose_nothing(cluster, undisturbed):
+    for name in (COORDINATOR, "b"):  # From cold, since a forked process skips the interpreter's shutdown.
+        kill(cluster, name)
+        Cluster.run(cluster, name, "server" if name == COORDINATOR else "client", "run", cluster.root / name)
     job_id = under_way(cluster)
     cluster.queue.close()
     for name in (COORDINATOR, "b"):

@@ -3,11 +3,10 @@
 import pytest
 
 from fedfraud import submission
-from fedfraud.cluster import Cluster
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.job import make_job
 from fedfraud_server.service.job_queue import JobQueue
-from support import eventually, payments
+from support import ForkedCluster, eventually, payments
 
 
 def sums_sent(site):
@@ -15,7 +14,7 @@ def sums_sent(site):
 
 
 def test_what_a_killed_site_has_spent_still_counts(tmp_path):
-    with Cluster(tmp_path) as cluster:
+    with ForkedCluster(tmp_path) as cluster:
         for seed, name in enumerate("abc"):
             payments(3000, seed).to_csv(path := tmp_path / f"{name}.csv", index=False)
             cluster.add_site(name, path, benefit_report=False, budget=2 if name == "a" else 100)

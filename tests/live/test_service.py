@@ -26,12 +26,6 @@ def folder(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module")
-def client(folder):
-    with serving(folder / "live") as client:
-        yield client
-
-
 def test_http_scores_and_reasons_equal_pythons(client, folder):
     expected = fedfraud.load(folder / "live").score(TABLE, reasons=2)
     results = client.post("/score", json={"records": RECORDS, "reasons": 2}).json()["results"]

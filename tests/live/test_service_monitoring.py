@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 import fedfraud
-from serving import as_records, metric, serving
+from serving import as_records, metric
 from support import eventually, payments, run
 
 TABLE = payments(600, 1)
@@ -17,12 +17,6 @@ def folder(tmp_path_factory):
     fedfraud.simulate(payments().drop(columns="risk"), "fraud", trees=16).model.save(folder / "live")
     fedfraud.simulate(payments(), "fraud", model="logistic").model.save(folder / "new")
     return folder
-
-
-@pytest.fixture(scope="module")
-def client(folder):
-    with serving(folder / "live") as client:
-        yield client
 
 
 def test_the_scores_histogram_and_each_fields_gaps_and_unseen_values(client, folder):

@@ -23,16 +23,15 @@ STALLED = b"POST /score HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\
 
 
 @pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    path = tmp_path_factory.mktemp("service") / "live"
-    fedfraud.simulate(payments(900), "fraud", model="logistic").model.save(path)
-    return path
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("service")
+    fedfraud.simulate(payments(900), "fraud", model="logistic").model.save(folder / "live")
+    return folder
 
 
-@pytest.fixture(scope="module")
-def client(model):
-    with serving(model) as client:
-        yield client
+@pytest.fixture
+def model(folder):
+    return folder / "live"
 
 
 def connection(client, sent=b""):
@@ -47,11 +46,13 @@ def is_dropped(opened):
     return True
 
 
-def impatient(*arguments):
+def impatient(*arguments, log, env):
     script = (
         "import fedfraud_common.limits as l; l.MAX_REQUEST_SECONDS = 1; import fedfraud.cli as c; c.main()"
     )
-    return [sys.executable, "-c", script, *map(str, arguments)]
+    with log.open("ab") as output:
+        words = [sys.executable, "-c", script, *map(str, arguments)]
+        return subprocess.Popen(words, stdout=output, stderr=output, env=env)
 
 
 def test_silent_and_stalled_connections_are_dropped_and_an_idle_one_that_has_asked_is_kept(model):

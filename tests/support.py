@@ -129,10 +129,18 @@ def fork_server():
     return address
 
 
-def command(*arguments, cold=False):
-    """The words that run `fedfraud`: forked from a warm process, or from `cold` as a user's would."""
-    program = ["-m", "fedfraud"] if cold else ["-S", TESTS / "forked.py", fork_server()]
-    return [sys.executable, *map(str, [*program, *arguments])]
+def forked():
+    """The words that run `fedfraud` in a process forked from a warm one."""
+    return [sys.executable, "-S", str(TESTS / "forked.py"), fork_server()]
+
+
+def cold(prelude=""):
+    """The words that run `fedfraud` in a new interpreter, as a user does, after any code in `prelude`."""
+    return [
+        sys.executable,
+        "-c",
+        f"{prelude}\nimport runpy; runpy.run_module('fedfraud', run_name='__main__')",
+    ]
 
 
 def start(*arguments, log, **options):
@@ -146,9 +154,9 @@ class ForkedCluster(Cluster):
         self.processes[name] = start(*command, log=self.output(name))
 
 
-def run(*arguments, ok=True, cold=False, **options):
+def run(*arguments, ok=True, program=None, **options):
     """Run the command line, and return all that it printed."""
-    words = command(*arguments, cold=cold)
+    words = [*(program or forked()), *map(str, arguments)]
     done = subprocess.run(words, capture_output=True, text=True, timeout=300, **options)
     printed = done.stdout + done.stderr
     assert "Traceback" not in printed, printed

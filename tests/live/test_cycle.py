@@ -14,7 +14,7 @@ import tomli_w
 from fedfraud.scoring.model_name import file_hash
 from payment_support import RAW_JOB, START, by_card, raw_payments
 from serving import metric, serving
-from support import ForkedCluster, command, eventually
+from support import ForkedCluster, eventually, forked
 
 SCRIPT = Path(__file__).parents[2] / "deploy" / "cycle.sh"
 GOOD = RAW_JOB | {"train_days": 28, "trees": 80}
@@ -30,7 +30,7 @@ class Weeks:
         failed = np.random.default_rng(1).random(len(table)) < 0.06 + 0.2 * table.fraud
         self.table = table.assign(failed_pins=failed.astype(int))
         self.exports = [root / f"bank-{letter}.parquet" for letter in "abc"]
-        common = f"FEDFRAUD=({shlex.join(command())})\nLABEL_DELAY={GOOD['label_delay']}\n"
+        common = f"FEDFRAUD=({shlex.join(forked())})\nLABEL_DELAY={GOOD['label_delay']}\n"
         (root / "hub.conf").write_text(f"{common}HUB=coordinator JOB=job.toml REPORTS='hub reports'\n")
         (root / "bank.conf").write_text(
             f"{common}SITE=bank-a SERVED=served EXPORT=bank-a.parquet REPORTS='bank reports'\n"

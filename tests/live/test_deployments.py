@@ -19,10 +19,21 @@ from fedfraud_common.files import read_toml
 from fedfraud_common.job import make_job
 from redis_server import RedisServer
 from serving import as_records, serving
-from support import command, eventually, payments, run
+from support import cold, eventually, forked, payments, run
 
 ROOT = Path(__file__).parents[2]
 FINGERPRINT = re.compile(r"(?:[0-9a-f]{4}-){7}[0-9a-f]{4}")
+# The demo's CNN takes most of its time, and only that it finishes is checked.
+SHORT_CNN = """
+from fedfraud.demo import scenarios
+
+def banks(folder, whole=scenarios.banks):
+    scenario = whole(folder)
+    scenario.models["cnn"]["rounds"] = 2
+    return scenario
+
+scenarios.banks = banks
+"""
 
 
 def with_program(folder, name, line):
@@ -75,7 +86,14 @@ def test_the_commands_of_the_guides(tmp_path):
     eager = with_program(tmp_path, "nice", f'exec {shutil.which("nice")} "$1" 0 "${{@:3}}"')
     with ExitStack() as stack:
         for side, name in (("server", "hub"), *(("client", name) for name in "abc")):
-            words = command(side, "run", name, "--log-format", "json", cold=name in ("hub", "a"))
+            words = [
+                *(cold() if name in ("hub", "a") else forked()),
+                side,
+                "run",
+                name,
+                "--log-format",
+                "json",
+            ]
             stack.enter_context(background(words, tmp_path / f"{name}.log", cwd=tmp_path, env=eager))
         assert "Average precision" in do("server train hub job.toml --out out --set rounds=5")
         assert "can take part" in do("server train hub job.toml --dry-run")
@@ -109,7 +127,7 @@ def test_the_commands_of_the_guides(tmp_path):
     ids=["cards", "telecom"],
 )
 def test_the_demo_shows_that_together_beats_alone(tmp_path, options, margin):
-    printed = run("demo", "--out", tmp_path, *options, cold=True)
+    printed = run("demo", "--out", tmp_path, *options, program=cold(SHORT_CNN))
     lines = re.findall(r"^(?:\S+ alone|together), .*", printed, re.MULTILINE)
     *alone, together, _ = ([int(share) for share in re.findall(r"(\d+)%", line)] for line in lines)
     assert "generated" in printed and len(alone) == 3
@@ -122,7 +140,7 @@ def test_the_demo_shows_that_together_beats_alone(tmp_path, options, margin):
 
 def test_the_compose_files_own_commands_provision_and_train(tmp_path):
     services, port = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"], free_port()
-    environment = with_program(tmp_path, "fedfraud", f'exec {shlex.join(command())} "$@"')
+    environment = with_program(tmp_path, "fedfraud", f'exec {shlex.join(forked())} "$@"')
 
     def local(name, words):
         """The same command, with each mount turned into a folder here."""

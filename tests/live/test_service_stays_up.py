@@ -16,7 +16,7 @@ import fedfraud
 from fedfraud.cluster import free_port
 from fedfraud_common.limits import MAX_BODY_BYTES, MAX_BYTES_IN_FLIGHT, MAX_HEAD_BYTES
 from serving import as_records, serving
-from support import eventually, payments, run
+from support import cold, eventually, payments, run
 
 RECORDS = as_records(payments(300, 1))
 STALLED = b"POST /score HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n"
@@ -47,12 +47,9 @@ def is_dropped(opened):
 
 
 def impatient(*arguments, log, env):
-    script = (
-        "import fedfraud_common.limits as l; l.MAX_REQUEST_SECONDS = 1; import fedfraud.cli as c; c.main()"
-    )
+    program = cold("from fedfraud_common import limits; limits.MAX_REQUEST_SECONDS = 1")
     with log.open("ab") as output:
-        words = [sys.executable, "-c", script, *map(str, arguments)]
-        return subprocess.Popen(words, stdout=output, stderr=output, env=env)
+        return subprocess.Popen([*program, *map(str, arguments)], stdout=output, stderr=output, env=env)
 
 
 def test_silent_and_stalled_connections_are_dropped_and_an_idle_one_that_has_asked_is_kept(model):

@@ -9,6 +9,7 @@ from urllib.error import URLError
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.csv
 import pytest
 import scipy.sparse
 import torch
@@ -156,10 +157,21 @@ def stand_in_for_openml(monkeypatch, tmp_path, table):
     monkeypatch.setenv("SCIKIT_LEARN_DATA", str(tmp_path / "cache"))
 
 
-def test_ulb_is_fetched_and_checked(tmp_path, monkeypatch, real_data):
+def test_ulbs_published_file_has_the_totals_that_are_checked(tmp_path, real_data):
     ulb = pd.read_parquet(real_data / "ulb" / "creditcard.parquet")
     ulb[[f"V{number}" for number in range(2, 29)]] = np.float32(0)  # A shorter text parses sooner.
+    pyarrow.csv.write_csv(pa.table(ulb), tmp_path / "creditcard.csv")
+    (path,) = public_data.prepare("ulb", tmp_path, tmp_path / "data")
+    pd.testing.assert_frame_equal(pd.read_parquet(path), ulb)
+
+
+def test_ulb_is_fetched_and_checked(tmp_path, monkeypatch, real_data):
+    ulb = pd.read_parquet(real_data / "ulb" / "creditcard.parquet")[:1000]  # ARFF is slow to parse.
     stand_in_for_openml(monkeypatch, tmp_path, ulb)
+    with pytest.raises(fedfraud.FedfraudError, match="'rows': 1000,"):
+        public_data.prepare("ulb", None, tmp_path / "data")
+    totals = {"rows": 1000, "frauds": 2, "cents": round(100 * ulb.Amount.sum()), "seconds": ulb.Time.sum()}
+    monkeypatch.setattr(public_data, "_ULB_TOTALS", totals)
     (path,) = public_data.prepare("ulb", None, tmp_path / "data")
     pd.testing.assert_frame_equal(pd.read_parquet(path), ulb)
 

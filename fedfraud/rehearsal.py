@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
+from fedfraud import reports
 from fedfraud_client.folder import SiteFolder
 from fedfraud_client.gate import Gate
 from fedfraud_client.transport.app import client_app
@@ -25,7 +26,7 @@ _ROWS = 600
 
 
 def rehearse() -> None:
-    """Load the libraries, kernels and records' validators of a default job, on CSV and on Parquet."""
+    """Load the libraries, kernels, validators and report of a default job, on CSV and on Parquet."""
     with tempfile.TemporaryDirectory(prefix="fedfraud-rehearsal-") as scratch:
         root, numbers = Path(scratch), np.random.default_rng(0).random(_ROWS)
         table = pa.table({"x": numbers, "kind": np.where(numbers > 0.5, "a", "b"), "y": (numbers > 0.6) * 1})
@@ -43,8 +44,9 @@ def rehearse() -> None:
         gates = {flower.node_id(site.name): Gate(site) for site in sites}
         job = make_job({"label": "y", "trees": 9, "depth": 2})
         with InProcessGrid(client_app(lambda context: gates[context.node_id]), gates) as grid:
-            run_task(grid, Task("rehearsal", job, roster, Progress(), checkpoint=root / "checkpoint")).save(
-                root
+            outcome = run_task(
+                grid, Task("rehearsal", job, roster, Progress(), checkpoint=root / "checkpoint")
             )
+        reports.publish(outcome, root / "results")
     gc.collect()
     gc.freeze()  # All that is loaded now stays, and a job's collections need not walk through it.

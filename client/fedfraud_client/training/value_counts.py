@@ -69,7 +69,8 @@ class ValueCounts:
         return np.concatenate(parallel.each(count, zip(question.inputs, question.starts, strict=True)))
 
     def _buckets(self, column: str) -> Array:
-        self._table.require([source := Input(column=column, view="category")])
+        source = Input(column=column, view="category")
+        self._table.require([source])
         return self._table.values(source)
 
     def vote(self, question: VoteOnCategories) -> Ints:
@@ -126,14 +127,17 @@ class ValueCounts:
 
         def count(feature: Feature) -> tuple[Ints, bool]:
             values = feature.coded(table.values(feature))
-            counts = [_rows_by_bin(feature, values[table.training])]
+            ordered, _ = self._numbers.get(feature.input, (None, None))
+            if ordered is None or self._cards is not None:
+                ordered = _sorted_keys(values[table.training])
+            counts = [_rows_by_bin(feature, ordered)]
             if self._cards is not None:
                 bins = np.searchsorted(feature.bin_starts, values, side="right") * ~np.isnan(values)
                 counts.append(
                     np.bincount(self._of_training_cards(bins.astype(np.uint32))[0], minlength=feature.width)
                 )
             return np.stack(counts), can_judge and _gives_label_away(
-                counts[0], _rows_by_bin(feature, values[frauds])
+                counts[0], _rows_by_bin(feature, _sorted_keys(values[frauds]))
             )
 
         counts, leaks = zip(*parallel.each(count, features), strict=True)
@@ -142,11 +146,14 @@ class ValueCounts:
         return {"counts": np.hstack(counts), "leaks": np.array([*leaks, can_judge], np.int64)}
 
 
-def _rows_by_bin(feature: Feature, values: Floats) -> Ints:
-    """Sorting and then looking for each edge is quicker than looking for each value's bin."""
-    ordered = np.sort(values)
-    starts = np.searchsorted(ordered, np.append(feature.bin_starts, np.float32(np.nan)))
-    return np.append(starts[0] + len(ordered) - starts[-1], np.diff(starts))  # Gaps sort last.
+def _sorted_keys(values: Floats) -> Keys:
+    return np.sort(quantile_grid.number_keys(values))
+
+
+def _rows_by_bin(feature: Feature, ordered: Keys) -> Ints:
+    """Looking for each edge among sorted keys is quicker than looking for each value's bin."""
+    starts = np.searchsorted(ordered, quantile_grid.number_keys(feature.bin_starts))
+    return np.diff(np.r_[0, starts, len(ordered)])
 
 
 def _gives_label_away(rows: Ints, frauds: Ints) -> bool:

@@ -23,9 +23,12 @@ _LARGEST = 2.0**120
 def number_keys(values: Array) -> Keys:
     """Keys in the order of the numbers: a cell is an interval, narrower near zero."""
     numbers = values.clip(-_LARGEST, _LARGEST).astype(np.float32, copy=False)
-    bits: Keys = (numbers + np.float32(0)).view(np.uint32)  # Adding zero turns -0.0 into 0.0.
-    bits ^= (bits.view(np.int32) >> 31).view(np.uint32) | _SIGN
-    bits[np.isnan(numbers)] = GAPS
+    numbers += np.float32(0)  # This turns -0.0 into 0.0.
+    bits: Keys = numbers.view(np.uint32)
+    gaps, flips = np.isnan(numbers), (bits.view(np.int32) >> 31).view(np.uint32)
+    flips |= _SIGN
+    bits ^= flips
+    bits[gaps] = GAPS
     return bits
 
 

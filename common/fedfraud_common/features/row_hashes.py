@@ -5,8 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from fedfraud_common.arrays import Array, Doubles, Hashes
+from fedfraud_common.parallel import chunks
 
 _GOLDEN = 0x9E3779B97F4A7C15
+_ROWS_AT_ONCE = 2**15  # Small enough to stay in the processor's cache.
 
 
 def mix(keys: Hashes, salt: int) -> Hashes:
@@ -20,14 +22,21 @@ def mix(keys: Hashes, salt: int) -> Hashes:
 
 
 def content_keys(columns: Iterable[Array], rows: int, seed: int) -> Hashes:
-    keys = np.zeros(rows, np.uint64)
-    for column in columns:
-        if column.dtype.kind == "f":  # One bit pattern for zero, and one for gaps.
-            column = np.where(np.isnan(column), column.dtype.type(np.inf), column + column.dtype.type(0))
-        keys ^= column.view(f"u{column.itemsize}")
-        keys *= np.uint64(_GOLDEN)
-        keys ^= keys >> np.uint64(29)
+    keys, columns = np.zeros(rows, np.uint64), list(columns)
+    for some in chunks(rows, _ROWS_AT_ONCE):
+        piece = keys[some]
+        for column in columns:
+            piece ^= _bits(column[some])
+            piece *= np.uint64(_GOLDEN)
+            piece ^= piece >> np.uint64(29)
     return mix(keys, seed)
+
+
+def _bits(values: Array) -> Array:
+    """With one pattern for zero, and one for gaps."""
+    if values.dtype.kind == "f":
+        values = np.fmin(values + values.dtype.type(0), values.dtype.type(np.inf))
+    return values.view(f"u{values.itemsize}")
 
 
 def distinct_keys(keys: Hashes) -> Hashes:

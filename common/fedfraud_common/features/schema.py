@@ -112,6 +112,10 @@ class Feature(Input):
         return self
 
     @property
+    def input(self) -> Input:
+        return Input(column=self.column, view=self.view, around=self.around)
+
+    @property
     def width(self) -> int:
         """How many bins there are."""
         return len(self.buckets) + 1 if self.view == "category" else len(self.edges) + 2
@@ -183,7 +187,10 @@ class Schema(Record, tag="schema"):
 
     @cached_property
     def _edges(self) -> Floats:
-        table = np.full((len(self.features), self.widths.max()), np.nan, np.float32)
+        from fedfraud_common.features.binning import EDGES_AT_ONCE
+
+        widest = -(-self.widths.max() // EDGES_AT_ONCE) * EDGES_AT_ONCE
+        table = np.full((len(self.features), widest), np.nan, np.float32)
         for row, feature in zip(table, self.features, strict=True):
             row[: feature.width - 1] = feature.bin_starts
         return table

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from fedfraud_common.arrays import Bytes, Doubles, Floats, Ints
 from fedfraud_common.kernels import kernel
 
-BLOCK = 1024
+BLOCK = 4096
 """Rows go down a tree this many at a time, so that their bins stay in the processor's cache."""
 
 _FEW_ROWS = 8

@@ -46,7 +46,7 @@ def sample_gradients(
         luck = chance(keys[row], salt)
         wrongness = -margins[row] if labels[row] else margins[row]
         # The gradient is below exp(wrongness), and that is below this bound, which costs less.
-        if wrongness < 0 and luck >= _LEAST_CHANCE and luck * small * (1 - wrongness / 8) ** 8 >= 1:
+        if wrongness < 0 and luck >= _LEAST_CHANCE and luck * small * (1 - wrongness / 64) ** 64 >= 1:
             continue
         miss = 1 / (1 + math.exp(-wrongness))
         keep = max(_LEAST_CHANCE, miss / small) if miss < small else 1.0

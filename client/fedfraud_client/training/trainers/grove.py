@@ -23,6 +23,8 @@ from fedfraud_common.secagg.secret import Secret
 from fedfraud_common.serialization import MalformedError
 
 _WORK_WORTH_A_THREAD = 1_000_000
+_FIRST_ROOM = 64
+"""Nodes a tree: enough for depth 5. Deeper trees make more as they grow."""
 
 
 def describe_features(schema: Schema, plan: Plan) -> kernels.Features:
@@ -77,11 +79,13 @@ class Grove:
         self._members, starts = members
         self._leads, self.secret = secrets.leads, secrets.shared
         self._trees = self._made = trees = len(starts) - 1
-        self._nodes = np.zeros(trees, kernels.NODE)
-        self._nodes["tree"] = self._nodes["turn"] = self._queue = np.arange(trees)
-        self._nodes["start"], self._nodes["stop"] = starts[:-1], starts[1:]
-        self._nodes["feature"] = self._nodes["left"] = LEAF
-        self._right_bins, self._values = np.zeros((trees, MASK_BYTES), np.uint8), np.zeros(trees, np.float32)
+        room = trees * _FIRST_ROOM
+        self._nodes = np.zeros(room, kernels.NODE)
+        roots = self._nodes[:trees]
+        roots["tree"] = roots["turn"] = self._queue = np.arange(trees)
+        roots["start"], roots["stop"] = starts[:-1], starts[1:]
+        roots["feature"] = roots["left"] = LEAF
+        self._right_bins, self._values = np.zeros((room, MASK_BYTES), np.uint8), np.zeros(room, np.float32)
         self._orders = self._draw_orders()
         shares_columns = job.columns_by_tree or plan.columns == len(features.widths)
         self._tree_columns = self._deal_columns() if shares_columns else None

@@ -14,9 +14,7 @@ install: .venv/installed
 demo: install
 	$(BIN)/fedfraud demo
 
-# The first job compiles the kernels, once and not in every process.
 test test-slow: install
-	$(BIN)/python -c 'from fedfraud.rehearsal import rehearse; rehearse()'
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder -m '$(if $(filter test,$@),not )slow'
 
 # Every dependency at exactly the lower bound that pyproject.toml declares. TESTS=... picks some tests.

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+import forked
+
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-os.environ["OMP_NUM_THREADS"] = (
-    "1"  # Idle threads of BLAS and torch spin, and many processes share the cores.
-)
+os.environ["OMP_NUM_THREADS"] = "1"  # Idle threads of BLAS and torch spin, and processes share the cores.
 pytest.register_assert_rewrite("support")
 
 settings.register_profile(
@@ -27,9 +27,23 @@ def pytest_make_parametrize_id(val, argname):
     return argname if isinstance(val, bytes) else None
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes():
+    """One fork server for all workers."""
+    forked.server_address()
+
+
+def pytest_collection_finish():
+    """Workers wait for the fork server, so that it alone compiles the kernels of a default job."""
+    if forked.ADDRESS in os.environ:
+        with Path(os.devnull).open("w") as nowhere:
+            forked.Forked(forked.server_address(), ["--version"], nowhere, nowhere).wait()
+
+
 def pytest_collection_modifyitems(items):
-    """Tests with real processes take longest and wait most, so they start first."""
-    items.sort(key=lambda item: item.path.parent.name != "live")
+    """Long files go first, so that the workers end together. The one that waits most has busy neighbours."""
+    first = ("live/test_faults", "server/strategies/", "live/", "fedfraud/", "server/", "client/", "")
+    items.sort(key=lambda item: [start in item.nodeid for start in first].index(True))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,8 +1,8 @@
 """A process that has loaded the libraries and kernels once, and forks to run each `fedfraud` command.
 
-A cold start takes two processor seconds, and the tests start hundreds of commands. A forked one is still
-a process of its own, with the caller's folder, environment and output, and the usual signals and exit
-status. `forked.py` is the caller's side.
+A cold start takes seconds, and the tests start hundreds of commands. A forked one is still a process of
+its own, with the caller's folder, environment and output, and the usual signals and exit status. It skips
+the interpreter's shutdown, and shares the server's hash seed. `forked.py` is the caller's side.
 """
 
 import importlib
@@ -23,7 +23,19 @@ PRELOADED = (
     "fedfraud.site_service",
     "fedfraud.submission",
     "fedfraud_server.service.coordinator",
+    "imblearn.over_sampling",
+    "matplotlib.figure",
+    "sklearn.tree",
+    "torch._dynamo",  # Optimizers import it. Our own torch modules would look for a GPU before the fork.
 )
+
+
+def warm_up():
+    from fedfraud.rehearsal import rehearse
+
+    for name in PRELOADED:
+        importlib.import_module(name)
+    rehearse()
 
 
 def run_command(outputs, arguments, folder, environment):
@@ -55,6 +67,9 @@ class Parent(socketserver.StreamRequestHandler):
 
 
 class Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
+    request_queue_size = 64
+    max_children = 1000
+
     def service_actions(self):
         super().service_actions()
         if os.getppid() != self.tests:  # They were killed.
@@ -62,12 +77,8 @@ class Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
 
 
 if __name__ == "__main__":
-    from fedfraud.rehearsal import rehearse
-
     with Server(sys.argv[1], Parent) as server:
         server.tests = os.getppid()
-        for name in PRELOADED:
-            importlib.import_module(name)
-        rehearse()
-        print("ready", flush=True)
+        print("listening", flush=True)
+        warm_up()
         server.serve_forever()

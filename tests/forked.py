@@ -1,12 +1,30 @@
 """A `fedfraud` command that `fork_server.py` runs. As a program, this takes `fedfraud`'s place in scripts."""
 
+import atexit
 import json
 import os
 import select
+import shutil
 import signal
 import socket
+import subprocess
 import sys
-from subprocess import TimeoutExpired
+import tempfile
+from pathlib import Path
+
+ADDRESS = "FEDFRAUD_TESTS_FORK_SERVER"
+
+
+def server_address():
+    """Start the server, unless this process or one above it has. Commands wait until it is warm."""
+    if ADDRESS not in os.environ:
+        atexit.register(shutil.rmtree, folder := tempfile.mkdtemp())
+        words = [sys.executable, Path(__file__).with_name("fork_server.py"), f"{folder}/socket"]
+        server = subprocess.Popen(words, stdout=subprocess.PIPE)
+        atexit.register(server.terminate)
+        assert server.stdout.readline() == b"listening\n"
+        os.environ[ADDRESS] = words[-1]
+    return os.environ[ADDRESS]
 
 
 class Forked:
@@ -29,7 +47,7 @@ class Forked:
 
     def wait(self, seconds=None):
         if self.poll(seconds) is None:
-            raise TimeoutExpired("fedfraud", seconds)
+            raise subprocess.TimeoutExpired("fedfraud", seconds)
         return self.returncode
 
     def send_signal(self, number):

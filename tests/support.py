@@ -1,13 +1,9 @@
 """Made-up tables, and federations of real site folders, for the tests."""
 
-import atexit
 import logging
-import shutil
 import subprocess
 import sys
-import tempfile
 import time
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -25,10 +21,9 @@ from fedfraud_server.app import run_task
 from fedfraud_server.grids.in_process import InProcessGrid
 from fedfraud_server.runtime.progress import Progress
 from fedfraud_server.training import Task
-from forked import Forked
+from forked import Forked, server_address
 from stored.keys import key_of
 
-TESTS = Path(__file__).parent
 QUICK = {
     "boost": {"trees": 24},
     "forest": {"trees": 8, "depth": 5},
@@ -118,20 +113,9 @@ def thirds(table):
     return [table.iloc[start::3] for start in range(3)]
 
 
-@cache
-def fork_server():
-    """The address of this process's own, which starts when it is first needed."""
-    atexit.register(shutil.rmtree, folder := tempfile.mkdtemp())
-    address = f"{folder}/socket"
-    server = subprocess.Popen([sys.executable, TESTS / "fork_server.py", address], stdout=subprocess.PIPE)
-    atexit.register(server.terminate)
-    assert server.stdout.readline() == b"ready\n"
-    return address
-
-
 def forked():
     """The words that run `fedfraud` in a process forked from a warm one."""
-    return [sys.executable, "-S", str(TESTS / "forked.py"), fork_server()]
+    return [sys.executable, "-S", str(Path(__file__).with_name("forked.py")), server_address()]
 
 
 def cold(prelude=""):
@@ -146,7 +130,7 @@ def cold(prelude=""):
 def start(*arguments, log, **options):
     """Start a forked command that appends its output to `log`, and return its process."""
     with log.open("ab") as output:
-        return Forked(fork_server(), arguments, output, output, **options)
+        return Forked(server_address(), arguments, output, output, **options)
 
 
 class ForkedCluster(Cluster):
@@ -154,9 +138,9 @@ class ForkedCluster(Cluster):
         self.processes[name] = start(*command, log=self.output(name))
 
 
-def run(*arguments, ok=True, program=None, **options):
+def run(*arguments, ok=True, **options):
     """Run the command line, and return all that it printed."""
-    words = [*(program or forked()), *map(str, arguments)]
+    words = [*forked(), *map(str, arguments)]
     done = subprocess.run(words, capture_output=True, text=True, timeout=300, **options)
     printed = done.stdout + done.stderr
     assert "Traceback" not in printed, printed

@@ -12,28 +12,20 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import yaml
+from typer.testing import CliRunner
 
 import fedfraud
+from fedfraud.cli import app
 from fedfraud.cluster import free_port
+from fedfraud.demo import scenarios, show
 from fedfraud_common.files import read_toml
 from fedfraud_common.job import make_job
 from redis_server import RedisServer
 from serving import as_records, serving
-from support import cold, eventually, forked, payments, run
+from support import ForkedCluster, cold, eventually, forked, payments, run
 
 ROOT = Path(__file__).parents[2]
 FINGERPRINT = re.compile(r"(?:[0-9a-f]{4}-){7}[0-9a-f]{4}")
-# The demo's CNN takes most of its time, and only that it finishes is checked.
-SHORT_CNN = """
-from fedfraud.demo import scenarios
-
-def banks(folder, whole=scenarios.banks):
-    scenario = whole(folder)
-    scenario.models["cnn"]["rounds"] = 2
-    return scenario
-
-scenarios.banks = banks
-"""
 
 
 def with_program(folder, name, line):
@@ -126,8 +118,20 @@ def test_the_commands_of_the_guides(tmp_path):
     [([], 20), pytest.param(["--telecom"], 4, marks=pytest.mark.slow)],
     ids=["cards", "telecom"],
 )
-def test_the_demo_shows_that_together_beats_alone(tmp_path, options, margin):
-    printed = run("demo", "--out", tmp_path, *options, program=cold(SHORT_CNN))
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_the_demo_shows_that_together_beats_alone(tmp_path, monkeypatch, options, margin):
+    """`check_install.sh` runs it from cold."""
+
+    def banks(folder, whole=scenarios.banks):
+        scenario = whole(folder)
+        scenario.models["cnn"]["rounds"] = 2  # It would take most of the time, and need only finish.
+        return scenario
+
+    monkeypatch.setattr(scenarios, "banks", banks)
+    monkeypatch.setattr(show, "Cluster", ForkedCluster)
+    done = CliRunner().invoke(app, ["demo", "--out", str(tmp_path), *options], catch_exceptions=False)
+    printed = done.output
+    assert done.exit_code == 0 and "Traceback" not in printed
     lines = re.findall(r"^(?:\S+ alone|together), .*", printed, re.MULTILINE)
     *alone, together, _ = ([int(share) for share in re.findall(r"(\d+)%", line)] for line in lines)
     assert "generated" in printed and len(alone) == 3

@@ -114,6 +114,12 @@ def kill(cluster, *names):
         cluster.processes[name].wait()
 
 
+def restart_cold(cluster, *names):
+    kill(cluster, *names)
+    for name in names:
+        Cluster.run(cluster, name, "server" if name == COORDINATOR else "client", "run", cluster.root / name)
+
+
 @pytest.mark.parametrize("model", JOBS)
 def test_a_job_survives_kill_9_at_any_moment_and_gives_the_same_model(cluster, undisturbed, model):
     started = time.monotonic()
@@ -195,9 +201,7 @@ def test_when_every_site_dies_the_job_ends_at_its_deadline_with_a_checkpoint(clu
 
 
 def test_sigterm_a_backup_and_a_restore_lose_nothing(cluster, undisturbed):
-    for name in (COORDINATOR, "b"):  # From cold, since a forked process skips the interpreter's shutdown.
-        kill(cluster, name)
-        Cluster.run(cluster, name, "server" if name == COORDINATOR else "client", "run", cluster.root / name)
+    restart_cold(cluster, COORDINATOR, "b")  # A forked process skips the interpreter's shutdown.
     job_id = under_way(cluster)
     cluster.queue.close()
     for name in (COORDINATOR, "b"):
@@ -223,6 +227,7 @@ def test_a_hundred_jobs_leave_memory_and_open_files_flat(cluster):
             (process.memory_info().rss, process.num_fds(), process.num_threads()) for process in processes
         ]
 
+    restart_cold(cluster, COORDINATOR, "b")  # What a forked process inherits would loosen the bound.
     for before, after in zip(use_after(20), use_after(100), strict=True):
         assert after[0] < before[0] * 1.1 and after[1] <= before[1] + 1 and after[2] <= before[2] + 2
 

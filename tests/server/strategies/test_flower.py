@@ -14,7 +14,7 @@ from fedfraud_common.errors import FedfraudError
 from fedfraud_server.training import Task
 from support import Consortium, payments, telephone_graph, thirds
 
-CNN = {"model": "cnn", "rounds": 3, "sites": 3}
+CNN = {"model": "cnn", "rounds": 3, "sites": 3, "batch_size": 256}  # It need not learn much.
 
 
 def started(strategy, rounds):
@@ -28,7 +28,7 @@ def predictor(result):
 @pytest.mark.parametrize(
     ("strategy", "job"),
     [
-        (PerformanceWeightedFedAvg, {"model": "cnn", "rounds": 4}),
+        (PerformanceWeightedFedAvg, CNN | {"rounds": 4}),
         (
             PerformanceWeightedFedAvg,
             {"model": "cnn", "rounds": 30, "patience": 1, "sites": 6, "fraction": 0.5},

@@ -1,11 +1,13 @@
-"""Every model through every interface, on generated inputs of five shapes.
+"""Every model, `epsilon`, and history with signals, through every interface, on generated inputs.
 
-Names of shapes or models as arguments narrow it down. A command's time includes starting Python.
+Names of shapes or jobs as arguments narrow it down. A command's time includes starting Python.
 """
 
+import json
 import sys
 import time
 from contextlib import ExitStack
+from functools import partial
 
 import httpx
 import numpy as np
@@ -27,8 +29,7 @@ SHAPES = {
     "many-sites": {"rows": 100_000, "sites": 100},
 }
 CALLS = {"small": (1000, 20_000), "large": (100_000, 5_000_000)}
-GRAPH_MODELS = [name for name, job in JOBS.items() if issubclass(job, GraphJob)]
-COLUMNS = ("simulate", "Python", "gRPC", "score", "Python", "evaluate", "serve, ms")
+COLUMNS = ("simulate", "Python", "gRPC", "score", "Python", "evaluate", "serve, ms", "estimator", "export")
 SITE_PROCESSES = 3
 BRIEF = {
     "boost": {"trees": 200},
@@ -39,6 +40,12 @@ BRIEF = {
     "agnn": {"rounds": 10},
 }
 """All else is the default."""
+MODELS = {name: {"model": name, **BRIEF.get(name, {})} for name in JOBS}
+ON_GRAPHS = {name: job for name, job in MODELS.items() if issubclass(JOBS[name], GraphJob)}
+ON_TABLES = {name: job for name, job in MODELS.items() if name not in ON_GRAPHS}
+ON_TABLES["epsilon"] = {"model": "boost", "epsilon": 1}
+ROLES = {"entity": "card_id", "time": "time", "amount": "amount", "signals": ["terminal_id"]}
+ON_RAW_PAYMENTS = {"history": MODELS["boost"] | ROLES | {"history": True, "label_delay": 2}}
 
 
 def payments(rows, columns=12, merchants=30, sites=None):
@@ -50,31 +57,59 @@ def payments(rows, columns=12, merchants=30, sites=None):
     return table.assign(merchant=names, label=random.logistic(size=rows) < odds - (4 if rows < 50_000 else 8))
 
 
+def raw_payments(rows, **shape):
+    """Thirty to a card over 60 days, and in order. A card's number, modulo 3, is its row's."""
+    random = np.random.default_rng(rows + 1)
+    return payments(rows, **shape).assign(
+        card_id=random.integers(rows // 90, size=rows) * SITE_PROCESSES + np.arange(rows) % SITE_PROCESSES,
+        time=pd.Timestamp("2026-01-01")
+        + pd.to_timedelta(np.sort(random.integers(60 * 86400, size=rows)), "s"),
+        amount=random.lognormal(4, 1, rows).round(2),
+        terminal_id=random.integers(rows // 20, size=rows),
+    )
+
+
 def seconds_of(work):
     started = time.perf_counter()
     return work(), time.perf_counter() - started
 
 
-def time_model(model, folder, data, edges, sites, cluster):
+def time_job(chosen, folder, data, edges, sites, cluster):
+    """A time for each of `COLUMNS`, or None where the interface does not apply."""
     graph, trained = ["--edges", edges] if edges else [], folder / "run" / "model.fedfraud"
-    settings, out = {"label": "label", "model": model, **BRIEF.get(model, {})}, ["--out", folder / "run"]
+    settings, out, times = {"label": "label", **chosen}, ["--out", folder / "run"], [None] * len(COLUMNS)
     (job := folder / "job.toml").write_text(tomli_w.dumps(settings))
-    warm_up(model)
+    warm_up(chosen["model"])
     frame = pd.read_parquet(data)
-    result, in_python = seconds_of(lambda: fedfraud.simulate(frame, sites=sites, edges=edges, **settings))
-    times = [timed_command("simulate", data, "--sites", sites, "--job", job, *graph, *out)[0], in_python]
-    times.append(timed_command("server", "train", cluster.folder.path, job, *out)[0] if cluster else None)
-    times.append(timed_command("score", trained, data, "--out", folder / "scores.parquet", *graph)[0])
-    times.append(seconds_of(lambda: result.model.score(frame, edges=edges))[1])
-    times.append(timed_command("evaluate", trained, data, *graph)[0])
+    times[0], _ = timed_command("simulate", data, "--sites", sites, "--job", job, *graph, *out)
+    _, times[1] = seconds_of(lambda: fedfraud.simulate(frame, sites=sites, edges=edges, **settings))
+    if cluster:
+        times[2], _ = timed_command("server", "train", cluster.folder.path, job, "--out", folder / "live")
+    context, options = {"edges": edges}, graph
+    if "history" in chosen:
+        signals = folder / "run" / "signals.fedfraud"
+        context, options = {"past": False, "signals": signals}, ["--no-past", "--signals", signals]
+    times[3], _ = timed_command("score", trained, data, "--out", folder / "scores.parquet", *options)
+    _, times[4] = seconds_of(lambda: fedfraud.load(trained).score(frame, **context))
+    times[5], _ = timed_command("evaluate", trained, data, *options)
     if edges:
-        return [*times, None]
-    body = {"records": frame[:1].to_dict("records")}
-    with serving(trained) as url, httpx.Client(base_url=url) as client:
-        return [
-            *times,
-            1000 * median_seconds(lambda: client.post("/score", json=body).raise_for_status(), 200),
-        ]
+        return times
+    bodies = iter(json.loads(frame[:200].to_json(orient="records", date_format="iso")))
+    with serving(trained, *options) as url, httpx.Client(base_url=url) as client:
+        times[6] = 1000 * median_seconds(
+            lambda: client.post("/score", json={"records": [next(bodies)]}).raise_for_status(), 200
+        )
+    if "history" not in chosen:
+        own = {key: value for key, value in chosen.items() if key in ("model", "trees", "rounds")}
+        others = {key: value for key, value in chosen.items() if key not in own}
+        estimator = fedfraud.FederatedClassifier(n_sites=sites, settings=others, **own)
+        _, times[7] = seconds_of(lambda: estimator.fit(frame.drop(columns="label"), frame.label))
+    formats = ["onnx", "xgboost"] if chosen["model"] == "boost" else ["onnx"]
+    times[8] = max(
+        timed_command("export", trained, "--format", each, "--out", folder / f"model.{each}")[0]
+        for each in formats
+    )
+    return times
 
 
 def show(*cells):
@@ -82,19 +117,19 @@ def show(*cells):
     print(f"| {' | '.join(texts)} |", flush=True)
 
 
-def time_tables(shape, models):
-    table, sites = payments(**SHAPES[shape]), SHAPES[shape].get("sites", SITE_PROCESSES)
+def time_tables(shape, jobs, make=payments):
+    table, sites = make(**SHAPES[shape]), SHAPES[shape].get("sites", SITE_PROCESSES)
     with scratch() as folder, ExitStack() as stack:
         table.to_parquet(data := folder / "all.parquet")
         paths = [folder / f"{site}.parquet" for site in range(SITE_PROCESSES)]
         for site, path in enumerate(paths):
             table[site::SITE_PROCESSES].to_parquet(path, index=False)
         cluster = stack.enter_context(warm_cluster(paths)) if sites == SITE_PROCESSES else None
-        for model in models:
-            show(shape, model, *time_model(model, folder, data, None, sites, cluster))
+        for name, job in jobs.items():
+            show(shape, name, *time_job(job, folder, data, None, sites, cluster))
 
 
-def time_graphs(shape, models):
+def time_graphs(shape, jobs):
     subscribers, records = CALLS[shape]
 
     def converted(place, subscribers, records, operator):
@@ -111,19 +146,24 @@ def time_graphs(shape, models):
         thirds = (subscribers // SITE_PROCESSES, records // SITE_PROCESSES)
         own = [converted(folder / str(site), *thirds, site) for site in range(SITE_PROCESSES)]
         with warm_cluster([paths[0] for paths in own], edges=[paths[1] for paths in own]) as cluster:
-            for model in models:
-                show(shape, model, *time_model(model, folder, nodes, edges, SITE_PROCESSES, cluster))
+            for name, job in jobs.items():
+                show(shape, name, *time_job(job, folder, nodes, edges, SITE_PROCESSES, cluster))
 
 
 def main(words):
-    shapes, models = ([name for name in names if name in words] or list(names) for names in (SHAPES, JOBS))
+    every_job = [*ON_TABLES, *ON_RAW_PAYMENTS, *ON_GRAPHS]
+    shapes, names = (
+        [name for name in known if name in words] or list(known) for known in (SHAPES, every_job)
+    )
     print(f"fedfraud --help: {np.median([timed_command('--help')[0] for _ in range(9)]):.2f} s\n")
-    show("Input", "Model", *COLUMNS)
+    show("Input", "Job", *COLUMNS)
     for shape in shapes:
-        if chosen := [model for model in models if model not in GRAPH_MODELS]:
-            time_tables(shape, chosen)
-        if shape in CALLS and (chosen := [model for model in models if model in GRAPH_MODELS]):
-            time_graphs(shape, chosen)
+        kinds = [(ON_TABLES, time_tables), (ON_RAW_PAYMENTS, partial(time_tables, make=raw_payments))]
+        if shape in CALLS:
+            kinds.append((ON_GRAPHS, time_graphs))
+        for jobs, measure in kinds:
+            if chosen := {name: job for name, job in jobs.items() if name in names}:
+                measure(shape, chosen)
 
 
 if __name__ == "__main__":

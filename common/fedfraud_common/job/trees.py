@@ -78,7 +78,7 @@ class BoostJob(GrownJob):
 
     def trees_together(self, rows: int) -> int:
         """Each takes a small step, so several can start from the same gradients, in the same round trips."""
-        return self.side_by_side or min(8, max(1, int(0.8 / self.learning_rate + 1e-9)))
+        return self.side_by_side or min(16, max(1, int(0.8 / self.learning_rate + 1e-9)))
 
     def with_edges(self) -> "GraphBoostJob | None":
         if not self.follows_edges or self.recipe or self.epsilon:

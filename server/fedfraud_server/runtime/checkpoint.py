@@ -17,7 +17,7 @@ from fedfraud_server.runtime.progress import Progress
 Saved = TypeVar("Saved", bound=Record)
 
 FORMAT_VERSION = 2
-ALGORITHMS_VERSION = 2
+ALGORITHMS_VERSION = 3
 """Raised whenever a state that was saved earlier would no longer lead to the model of a fresh job."""
 _LEAST_SECONDS_APART = 0.5
 _WORK_PER_SAVE = 20

@@ -82,25 +82,22 @@ class Grove:
         room = trees * _FIRST_ROOM
         self._nodes = np.zeros(room, kernels.NODE)
         roots = self._nodes[:trees]
-        roots["tree"] = roots["turn"] = self._queue = np.arange(trees)
+        roots["tree"] = self._queue = np.arange(trees)
         roots["start"], roots["stop"] = starts[:-1], starts[1:]
-        roots["feature"] = roots["left"] = LEAF
+        roots["feature"], roots["left"], roots["kept"] = LEAF, LEAF, -1
         self._right_bins, self._values = np.zeros((room, MASK_BYTES), np.uint8), np.zeros(room, np.float32)
         self._orders = self._draw_orders()
         shares_columns = job.columns_by_tree or plan.columns == len(features.widths)
         self._tree_columns = self._deal_columns() if shares_columns else None
         self._none = np.empty((0, np.sort(features.widths)[-plan.columns :].sum(), 3), np.int64)
         self._histograms = self._parents = self._none
-        self._turn = 0
+        self._first_kept = 0
+        self.is_untouched = True
         self._draw: _Draw | None = None
 
     @property
     def is_grown(self) -> bool:
         return not len(self._queue)
-
-    @property
-    def is_untouched(self) -> bool:
-        return not self._turn
 
     def _draw_orders(self) -> Bytes:
         """Each tree lines a category's codes up at random: lined up by their gradients, noise would win."""
@@ -137,11 +134,13 @@ class Grove:
     def sum_candidates(self) -> Terms:
         draw = self._drawn()
         count, slots = draw.batch.candidates.shape
-        sums, rows = np.empty((2, count, slots + 1), np.int64), np.empty((count, slots), np.int64)
-        if self._tree_columns is not None:  # Subtraction needs a parent and its children to share columns.
-            self._histograms = np.empty((count, *self._none.shape[1:]), np.int64)
+        sums, rows = np.zeros((2, count, slots + 1), np.int64), np.zeros((count, slots), np.int64)
+        # Subtraction needs a parent and its children to share columns.
+        deepest = 0 if self._tree_columns is None else self._job.depth - 1
+        keeping = kernels.number_histograms(draw.batch.nodes, self._nodes, deepest, self._first_kept)
+        self._histograms = np.empty((keeping, *self._none.shape[1:]), np.int64)
         held = self._nodes, self._members, self._sample, self._features, self._orders
-        kept = self._parents, self._turn - len(self._parents), self._histograms
+        kept = self._parents, self._histograms, self._first_kept
 
         def add_up(some: slice) -> None:
             count_word = MIN_ROWS, *draw.factors
@@ -164,7 +163,6 @@ class Grove:
             leaf_values,
             verdicts.grows,
             self._made,
-            self._turn + len(self._queue),
             self._nodes,
             self._right_bins,
             self._values,
@@ -173,7 +171,8 @@ class Grove:
             self._features,
             self._orders,
         )
-        self._made, self._turn = needed, self._turn + len(verdicts.places)
+        self._made, self.is_untouched = needed, False
+        self._first_kept += len(self._histograms)
         self._queue = np.concatenate([self._queue[len(verdicts.places) :], opened])
         self._parents, self._histograms, self._draw = self._histograms, self._none, None
         self.secret = self.secret.derive("verdicts", verdicts.meaning())

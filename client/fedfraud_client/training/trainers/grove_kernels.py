@@ -14,11 +14,12 @@ from fedfraud_common.kernels import kernel
 from fedfraud_common.predictors.trees import LEAF
 
 NODE = np.dtype(
-    [(name, np.int64) for name in ("tree", "depth", "start", "stop", "parent", "turn", "feature", "left")]
+    [(name, np.int64) for name in ("tree", "depth", "start", "stop", "parent", "kept", "feature", "left")]
 )
-"""A node's rows are `members[start:stop]`. `turn` is its place in the queue of open nodes."""
+"""A node's rows are `members[start:stop]`. `kept` is its histogram's number among the kept ones, or -1."""
 
 _SWAPPED, _GAPS_RIGHT, _CUT_SHIFT, _PLACE_SHIFT = 1, 2, 2, 11
+_ROWS_WORTH_KEEPING = 128
 
 
 class Features(NamedTuple):
@@ -98,6 +99,17 @@ def _add_rows(sample: Sample, members: Keys, sign: int, columns: Ints, starts: I
 
 
 @kernel
+def number_histograms(batch: Ints, nodes: Array, deepest: int, first: int) -> int:
+    """Number, from `first` on, the nodes whose histograms their children can use. Return how many."""
+    count = 0
+    for number in batch:
+        node = nodes[number]
+        if node.depth < deepest and node.stop - node.start >= _ROWS_WORTH_KEEPING:
+            node.kept, count = first + count, count + 1
+    return count
+
+
+@kernel
 def sum_candidates(
     batch: Batch,
     first: int,
@@ -108,16 +120,16 @@ def sum_candidates(
     features: Features,
     orders: Bytes,
     parents: Ints,
-    parents_turn: int,
     histograms: Ints,
+    first_kept: int,
     count_word: tuple[int, int, int],
     sums: Ints,
     counts: Ints,
 ) -> None:
-    """Fill in the `sums` and `counts` of the batch's nodes from `first` to `last`.
+    """Fill in the `sums` and `counts`, which start at 0, of the batch's nodes from `first` to `last`.
 
-    Histograms never leave here. Each goes into `histograms` if that has rows. `parents` are the last
-    batch's, from `parents_turn` on: a larger child's is its parent's less its sibling's.
+    Histograms never leave here. Those to keep go into `histograms`, which start at number `first_kept`.
+    `parents` are the ones before: a larger child's is its parent's less its sibling's.
     `count_word` is the cap on a row count, and the factors of the two sides' counts.
     """
     starts, cap = np.zeros(batch.columns.shape[1] + 1, np.int64), count_word[0]
@@ -125,13 +137,15 @@ def sum_candidates(
     for index in range(first, last):
         number, columns = batch.nodes[index], batch.columns[index]
         node = nodes[number]
+        if node.start == node.stop:
+            continue
         for place in range(len(columns)):
             starts[place + 1] = starts[place] + features.widths[columns[place]]
-        histogram, kept = histograms[index] if len(histograms) else scratch, -1
-        sibling = node
+        histogram = histograms[node.kept - first_kept] if node.kept >= 0 else scratch
+        kept, sibling = -1, node
         if node.depth:
             parent = nodes[node.parent]
-            kept, sibling = parent.turn - parents_turn, nodes[2 * parent.left + 1 - number]
+            kept, sibling = parent.kept - first_kept + len(parents), nodes[2 * parent.left + 1 - number]
         words = histogram.reshape(-1)
         if 0 <= kept < len(parents) and sibling.stop - sibling.start < node.stop - node.start:
             whole = parents[kept].reshape(-1)
@@ -183,7 +197,6 @@ def apply_verdicts(
     leaf_values: Floats,
     grows: Bytes,
     made: int,
-    turn: int,
     nodes: Array,
     right_bins: Bytes,
     values: Floats,
@@ -192,7 +205,7 @@ def apply_verdicts(
     features: Features,
     orders: Bytes,
 ) -> Ints:
-    """Make the chosen splits' children from node `made` on. Return the open ones, queued from `turn`."""
+    """Make the chosen splits' children from node `made` on. Return the open ones."""
     opened, count = np.empty(2 * len(places), np.int64), 0
     spare, goes_right = np.empty(len(bins) + 1, np.uint32), np.empty(256, np.uint8)
     for index, number in enumerate(batch.nodes):
@@ -216,11 +229,11 @@ def apply_verdicts(
         for side in range(2):  # In the order in which the coordinator knows them.
             right = side ^ (candidate & _SWAPPED)
             child = nodes[made + right]
-            child.tree, child.depth, child.parent = node.tree, node.depth + 1, number
+            child.tree, child.depth, child.parent, child.kept = node.tree, node.depth + 1, number, -1
             child.start, child.stop = (middle, node.stop) if right else (node.start, middle)
             child.feature, child.left, values[made + right] = LEAF, LEAF, leaf_values[index, side]
             if grows[index, side]:
-                child.turn, opened[count] = turn + count, made + right
+                opened[count] = made + right
                 count += 1
         made += 2
     return opened[:count]

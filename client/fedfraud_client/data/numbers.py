@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedfraud_client.data.batches import CellError, as_text, is_text, lowered, refuse, share_matching, trimmed
-from fedfraud_common.arrays import Doubles
+from fedfraud_common.arrays import Array
 from fedfraud_common.errors import Code
 from fedfraud_common.features.columns import FLAGS
 from fedfraud_common.features.contract import Mark
@@ -67,10 +67,10 @@ def evident_mark(cells: pa.Array) -> Mark | None:
 
 def parse_numbers(
     cells: pa.Array, find_mark: Callable[[], Mark | None], is_flag: Callable[[], bool], separator: str = ""
-) -> Doubles:
+) -> Array:
     """`find_mark` gives the file's decimal mark. It and `is_flag` are called only where they matter.
 
-    A duration, or a time of day, is its number of seconds.
+    A duration, or a time of day, is its number of seconds. Only a column of single precision stays so.
     """
     if pa.types.is_duration(cells.type):
         cells = pc.divide(cells.cast(pa.duration("us"), safe=False).cast(pa.int64()), 1e6)
@@ -80,7 +80,9 @@ def parse_numbers(
         refuse(cells.is_valid(), Code.NOT_A_NUMBER, "is not a number")
     elif pa.types.is_temporal(cells.type) or pa.types.is_nested(cells.type):
         raise CellError(Code.NOT_A_NUMBER, 0, "is not a number")
-    values: Doubles = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    if not pa.types.is_float32(cells.type):
+        cells = cells.cast(pa.float64(), safe=False)
+    values: Array = cells.to_numpy(zero_copy_only=False)
     return values.clip(-LARGEST, LARGEST)
 
 

@@ -152,14 +152,18 @@ class ParsableBatch:
 
     def parse(self, kinds: Mapping[str, Kind], labelling: Labelling = BINARY) -> dict[str, Array]:
         def parse(name: str) -> Array:
-            column = self.exactly(name, kinds[name], labelling)
-            return column.astype(np.float32) if kinds[name] is Kind.NUMBER else column
+            column = self._parsed(name, kinds[name], labelling)
+            return column.astype(np.float32, copy=False) if kinds[name] is Kind.NUMBER else column
 
         threaded = self._batch.cells.num_rows >= _ROWS_WORTH_THREADS
         return dict(zip(kinds, parallel.each(parse, kinds) if threaded else map(parse, kinds), strict=True))
 
-    def exactly(self, name: str, kind: Kind, labelling: Labelling = BINARY) -> Array:
+    def exactly(self, name: str, kind: Kind) -> Array:
         """One column, its numbers in double precision."""
+        column = self._parsed(name, kind, BINARY)
+        return column.astype(np.float64, copy=False) if kind is Kind.NUMBER else column
+
+    def _parsed(self, name: str, kind: Kind, labelling: Labelling) -> Array:
         name = self._reader.own_name(name)
         with self._located(name):
             match kind:

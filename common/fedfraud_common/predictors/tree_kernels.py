@@ -27,6 +27,8 @@ class Routes(NamedTuple):
     right_bins: NDArray[np.uint64]
     first_bin: Bytes
     bin_count: Bytes
+    to_left: Bytes
+    """How many nodes further on the left child is, in a tree that is swept."""
 
 
 @kernel
@@ -37,6 +39,7 @@ def plan_routes(bounds: Ints, feature: Ints, left: Ints, right_bins: NDArray[np.
     features, lefts = np.zeros(nodes, np.uint32), np.zeros(nodes, np.uint32)
     masks = np.zeros_like(right_bins)
     first_bin, bin_count = np.zeros(nodes, np.uint8), np.zeros(nodes, np.uint8)
+    to_left = np.zeros(nodes, np.uint8)
     for tree in range(trees):
         size = bounds[tree + 1] - bounds[tree]
         for node in range(bounds[tree], bounds[tree + 1]):
@@ -44,7 +47,7 @@ def plan_routes(bounds: Ints, feature: Ints, left: Ints, right_bins: NDArray[np.
             lefts[node] = node
             if feature[node] < 0:
                 continue
-            features[node], lefts[node] = feature[node], left[node]
+            features[node], lefts[node], to_left[node] = feature[node], left[node], left[node] - node
             depth[left[node]] = depth[left[node] + 1] = depth[node] + 1
             runs, count, before = 0, 0, right_bins[node, 3] >> np.uint64(63)
             for word in range(4):
@@ -58,7 +61,7 @@ def plan_routes(bounds: Ints, feature: Ints, left: Ints, right_bins: NDArray[np.
             bin_count[node] = count
             sweepable[tree] &= runs == 1
         sweepable[tree] &= size <= 2 * _NODES_WORTH_A_LEVEL * depths[tree]
-    return Routes(bounds, depths, sweepable, features, lefts, masks, first_bin, bin_count)
+    return Routes(bounds, depths, sweepable, features, lefts, masks, first_bin, bin_count, to_left)
 
 
 @kernel
@@ -78,12 +81,12 @@ def find_leaves(
         near[:] = 0
         for node in range(root, routes.bounds[tree + 1]):
             if routes.left[node] != node:
-                here, left = np.uint8(node - root), np.uint8(routes.left[node] - root)
+                here, to_left = np.uint8(node - root), routes.to_left[node]
                 first, count = routes.first_bin[node], routes.bin_count[node]
                 column = bins[routes.feature[node], start : start + rows]
                 for row in range(rows):
-                    child = np.uint8(left + np.uint8(np.uint8(column[row] - first) < count))
-                    near[row] = max(near[row], child if near[row] == here else np.uint8(0))
+                    step = np.uint8(to_left + np.uint8(np.uint8(column[row] - first) < count))
+                    near[row] += step if near[row] == here else np.uint8(0)
         for row in range(rows):
             leaves[row] = root + near[row]
         return

@@ -100,6 +100,9 @@ class SumCandidates(Question, tag="sum-candidates"):
         """It changes only with a verdict, and the trees' number and depth bound those."""
         return MAX_NODES
 
+    def meaning(self) -> bytes:
+        return digest(f"{self.tag} {self.nodes} {self.slots}".encode())
+
 
 class Verdicts(Fact, tag="verdicts"):
     """What becomes of each of those nodes."""

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from typing import TypeVar
 
 import numpy as np
@@ -253,8 +254,9 @@ class Federation:
         """Each reply as it arrives. Refusals are gathered, so that one error names them all."""
         self._trips += 1
         self._sent += sum(len(part) for parts in requests.values() for part in parts)
+        content_of = cache(flower.content_of)  # Mostly every site gets the same.
         messages = [
-            flower.new_message(flower.content_of(parts), self.nodes[name]) for name, parts in requests.items()
+            flower.new_message(content_of(tuple(parts)), self.nodes[name]) for name, parts in requests.items()
         ]
         silent = set(requests)
         problems: dict[str, str] = {}

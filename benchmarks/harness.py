@@ -7,6 +7,7 @@ import tempfile
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from unittest import mock
 
 import httpx
 import numpy as np
@@ -101,7 +102,7 @@ def warm_up():
 
 @contextmanager
 def warm_cluster(paths, route=lambda address: None, edges=None, allow=("local-trees", "signals")):
-    """A coordinator and a site for each data file, connected and idle."""
+    """A coordinator and a site for each data file, connected and idle. Each has its share of the cores."""
     warm_up()
     with scratch() as root, Cluster(root) as cluster:
         address = route(cluster.folder.settings.address)
@@ -114,7 +115,9 @@ def warm_cluster(paths, route=lambda address: None, edges=None, allow=("local-tr
                 address=address,
                 allow=list(allow),
             )
-        cluster.start()
+        share = str(max(1, len(os.sched_getaffinity(0)) // len(paths)))
+        with mock.patch.dict(os.environ, FEDFRAUD_THREADS=share, OMP_NUM_THREADS=share):
+            cluster.start()
         outputs = {name: cluster.output(name) for name in cluster.processes}
         while not all(
             "Warmed up" in path.read_text() and "onnected" in path.read_text() for path in outputs.values()

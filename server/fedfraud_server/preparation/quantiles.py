@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -34,16 +35,16 @@ class Distribution:
     """The `least_count` of its noise."""
     has_gaps: bool = False
 
-    @property
+    @cached_property
     def total(self) -> float:
         return float(self.counts.sum())
 
-    @property
+    @cached_property
     def ranks(self) -> Doubles:
         """The count before each cell, and lastly the total."""
         return np.cumulative_sum(self.counts, include_initial=True)
 
-    @property
+    @cached_property
     def numbers(self) -> Floats:
         """The least number of each cell. The one just below zero starts at zero."""
         numbers = quantile_grid.key_numbers(self.starts)

@@ -289,7 +289,7 @@ def test_padding_a_question_buys_no_fresh_noise(banks, monkeypatch):
     with opened(banks) as federation:
         federation.tell(StartGrowing(sampled=False))
         question = SumCandidates(
-            nodes=8, slots=Plan.of(federation.scope.job, federation.scope.agreed, 3).slots
+            nodes=16, slots=Plan.of(federation.scope.job, federation.scope.agreed, 3).slots
         )
         first, ask = federation.sum(question)["gradients"], federation._ask
         padded = safetensors.numpy.save(safetensors.numpy.load(question.pack()) | {"unused": np.zeros(1)})

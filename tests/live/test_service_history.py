@@ -146,17 +146,16 @@ def test_signals_reasons_shadow_and_the_decision_log(folder):
         for field, value in (("card_id", [1]), ("time", "1899-12-31"), ("payment_id", {})):
             assert post(client, records[0] | {field: value}).json()["field"] == field
 
-        table, record = (
-            SignalTable.load(path),
-            records[np.flatnonzero(["shop" in text for text in reasons])[0]],
-        )
+        table, none = SignalTable.load(path), dict.fromkeys(("keys", "days", "frauds"), np.empty(0, np.int64))
+        emptied = table.model_copy(update=none | {"made": table.made - timedelta(3)})
+        unflagged = fedfraud.load(folder / "model.fedfraud").score(WEEK, past=PAST, signals=emptied)
+        record = records[np.argmax(ours.score - unflagged.score)]
         before = post(client, record).json()["results"][0]["score"]
         path.write_bytes(path.read_bytes()[:-9])
         eventually(lambda: client.get("/health").json().get("failing") == ["signals"])
         assert post(client, record).json()["results"][0]["score"] == before
 
-        none = dict.fromkeys(("keys", "days", "frauds"), np.empty(0, np.int64))
-        table.model_copy(update=none | {"made": table.made - timedelta(3)}).save(path)
+        emptied.save(path)
         eventually(lambda: post(client, record).json()["results"][0]["score"] < before)
         ages = (
             client.get("/health").json()["signals"]["age_seconds"],

@@ -27,7 +27,9 @@ def test_an_effect_is_the_fall_in_the_scores_log_odds_when_the_column_is_typical
 
 
 def test_graph_boost_names_the_neighbours_in_their_own_units():
-    nodes, edges = telephone_graph(1500)
+    nodes, edges = telephone_graph(2000)
+    nodes = nodes.groupby("label").head(nodes.label.sum())  # Or the degree would give the class away.
+    edges = edges[edges.source.isin(nodes.id) & edges.target.isin(nodes.id)]
     detector = fedfraud.simulate(nodes, "label", edges=edges, sites=1, trees=30).model
     found = detector.score(nodes, edges=edges, reasons=2)
     assert found.score.equals(detector.score(nodes, edges=edges).score)

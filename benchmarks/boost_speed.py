@@ -1,6 +1,7 @@
 """Four site processes on ULB: `boost`, masked and over TLS, beside XGBoost's federated plugin.
 
-Each is timed on its first job, once its processes have started and connected, in turns.
+Each is timed on its first job, once its processes have started and connected, in turns. Names of `CASES`
+as arguments narrow it down.
 
 The plugin listens on every interface, so run this in a network namespace of its own:
 
@@ -25,6 +26,7 @@ from fedfraud_common.job import make_job
 from harness import OUR_SETTINGS, enlarged, peak_megabytes, scratch, ulb, warm_cluster
 
 SITES, REPEATS = 4, 3
+CASES = {"plain": (1, None), "tenfold": (10, None), "delayed": (1, delayed)}
 PARTY = [sys.executable, str(Path(__file__).with_name("xgboost_party.py"))]
 
 
@@ -79,7 +81,7 @@ def main():
     if interfaces != {"lo"}:
         sys.exit(__doc__)
     train, test = ulb()
-    for times, route in ((1, None), (10, None), (1, delayed)):
+    for times, route in (CASES[name] for name in sys.argv[1:] or CASES):
         with scratch() as folder:
             table, paths = enlarged(train, times), [folder / f"{site}.parquet" for site in range(SITES)]
             for site, path in enumerate(paths):

@@ -57,7 +57,9 @@ class Shares(Record):
 
     def count(self, bins: Array) -> Ints:
         """How many of the rows with these bins lie in each run."""
-        return np.bincount(np.searchsorted(self.starts, bins, side="right"), minlength=len(self.shares))
+        counts = np.bincount(bins)
+        runs = np.searchsorted(self.starts, np.arange(len(counts)), side="right")
+        return np.bincount(runs, counts, len(self.shares)).astype(np.int64)
 
     def stability_index(self, bins: Array) -> float:
         """The population stability index of rows with these bins: under 0.1 is stable, over 0.25 is not."""

@@ -12,8 +12,10 @@ BLOCK = 4096
 """Rows go down a tree this many at a time, so that their bins stay in the processor's cache."""
 
 _FEW_ROWS = 8
-_SWEEP_ROWS = 32
+_SWEEP_ROWS = 64
 _NODES_WORTH_A_LEVEL = 24
+_NODES_WORTH_A_SET = 6
+"""A sweep of a split on a set of bins takes as long as this many on a run."""
 
 
 class Routes(NamedTuple):
@@ -27,6 +29,7 @@ class Routes(NamedTuple):
     right_bins: NDArray[np.uint64]
     first_bin: Bytes
     bin_count: Bytes
+    """The length of the run of bins that go right, or 0 if they are no run."""
     to_left: Bytes
     """How many nodes further on the left child is, in a tree that is swept."""
 
@@ -35,13 +38,13 @@ class Routes(NamedTuple):
 def plan_routes(bounds: Ints, feature: Ints, left: Ints, right_bins: NDArray[np.uint64]) -> Routes:
     """A split on a number sends one run of bins to the right, if the gaps' bin 0 is taken to follow 255."""
     nodes, trees = len(feature), len(bounds) - 1
-    depth, depths, sweepable = np.zeros(nodes, np.int64), np.zeros(trees, np.int64), np.ones(trees, np.bool_)
+    depth, depths, sweepable = np.zeros(nodes, np.int64), np.zeros(trees, np.int64), np.zeros(trees, np.bool_)
     features, lefts = np.zeros(nodes, np.uint32), np.zeros(nodes, np.uint32)
     masks = np.zeros_like(right_bins)
     first_bin, bin_count = np.zeros(nodes, np.uint8), np.zeros(nodes, np.uint8)
     to_left = np.zeros(nodes, np.uint8)
     for tree in range(trees):
-        size = bounds[tree + 1] - bounds[tree]
+        size, effort = bounds[tree + 1] - bounds[tree], 0
         for node in range(bounds[tree], bounds[tree + 1]):
             depths[tree] = max(depths[tree], depth[node])
             lefts[node] = node
@@ -58,9 +61,9 @@ def plan_routes(bounds: Ints, feature: Ints, left: Ints, right_bins: NDArray[np.
                 if now and not before:
                     runs, first_bin[node] = runs + 1, bit
                 before = now
-            bin_count[node] = count
-            sweepable[tree] &= runs == 1
-        sweepable[tree] &= size <= 2 * _NODES_WORTH_A_LEVEL * depths[tree]
+            bin_count[node] = count if runs == 1 else 0
+            effort += 1 if runs == 1 else _NODES_WORTH_A_SET
+        sweepable[tree] = size < 256 and effort <= _NODES_WORTH_A_LEVEL * depths[tree]
     return Routes(bounds, depths, sweepable, features, lefts, masks, first_bin, bin_count, to_left)
 
 
@@ -68,6 +71,17 @@ def plan_routes(bounds: Ints, feature: Ints, left: Ints, right_bins: NDArray[np.
 def next_node(routes: Routes, node: np.uint32, found: np.uint8) -> np.uint32:
     word = routes.right_bins[node, found >> np.uint8(6)]
     return np.uint32(routes.left[node] + ((word >> np.uint64(found & 63)) & np.uint64(1)))
+
+
+@kernel
+def _flag_bins(chosen: NDArray[np.uint64], column: Bytes) -> Bytes:
+    """1 for each row whose bin is among the 256 bits of `chosen`."""
+    table, flags = np.empty(256, np.uint8), np.empty(len(column), np.uint8)
+    for bit in range(256):
+        table[bit] = (chosen[bit >> 6] >> np.uint64(bit & 63)) & np.uint64(1)
+    for row in range(len(column)):
+        flags[row] = table[column[row]]
+    return flags
 
 
 @kernel
@@ -84,6 +98,12 @@ def find_leaves(
                 here, to_left = np.uint8(node - root), routes.to_left[node]
                 first, count = routes.first_bin[node], routes.bin_count[node]
                 column = bins[routes.feature[node], start : start + rows]
+                if not count:
+                    column, first, count = (
+                        _flag_bins(routes.right_bins[node], column),
+                        np.uint8(1),
+                        np.uint8(1),
+                    )
                 for row in range(rows):
                     step = np.uint8(to_left + np.uint8(np.uint8(column[row] - first) < count))
                     near[row] += step if near[row] == here else np.uint8(0)

@@ -35,7 +35,7 @@ def walk(node, row):
     return node.value
 
 
-@given(SEEDS, st.integers(0, 9), st.booleans(), st.sampled_from([1, 31, 33, 1100]))
+@given(SEEDS, st.integers(0, 9), st.booleans(), st.sampled_from([1, 63, 65, 4200]))
 def test_the_tree_kernel_equals_walking_each_row(seed, depth, runs, rows):
     random = np.random.default_rng(seed)
     roots, bins = (

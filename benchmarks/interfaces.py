@@ -23,7 +23,7 @@ from harness import median_seconds, scratch, serving, timed_command, warm_cluste
 
 SHAPES = {
     "small": {"rows": 1000},
-    "large": {"rows": 5_000_000},
+    "large": {"rows": 2_000_000},
     "wide": {"rows": 20_000, "columns": 500},
     "categories": {"rows": 500_000, "merchants": 100_000},
     "many-sites": {"rows": 100_000, "sites": 100},

@@ -26,7 +26,7 @@ PRELOADED = (
     "imblearn.over_sampling",
     "matplotlib.figure",
     "sklearn.tree",
-    "torch._dynamo",  # Optimizers import it. Our own torch modules would look for a GPU before the fork.
+    "torch._dynamo",  # PyTorch Geometric imports it. Our own modules would look for a GPU before the fork.
 )
 
 

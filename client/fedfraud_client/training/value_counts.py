@@ -153,7 +153,7 @@ def _sorted_keys(values: Floats) -> Keys:
 def _rows_by_bin(feature: Feature, ordered: Keys) -> Ints:
     """Looking for each edge among sorted keys is quicker than looking for each value's bin."""
     starts = np.searchsorted(ordered, quantile_grid.number_keys(feature.bin_starts))
-    return np.diff(np.r_[0, starts, len(ordered)])
+    return np.diff(starts, prepend=0, append=len(ordered))
 
 
 def _gives_label_away(rows: Ints, frauds: Ints) -> bool:

@@ -19,6 +19,7 @@ import numpy as np
 import fedfraud
 from fedfraud.simulation.sites import SimulatedSite
 from fedfraud_client.data.source import open_table
+from fedfraud_client.training.trainers import grove_kernels
 from fedfraud_client.training.trainers.grove import Grove
 from fedfraud_common.protocol.candidates import SumCandidates
 from fedfraud_server.secagg.federation import Federation
@@ -131,10 +132,17 @@ def report(name, records, frauds):
     print(f"  {name:40} {len(records):7,} records; on all columns {whole:4.0%}, on 20 or more {most:4.0%}")
 
 
+def keep_every_histogram(batch, nodes, deepest, first):
+    """A site keeps only those that it needs, and the control needs them all."""
+    nodes["kept"][batch] = first + np.arange(len(batch))
+    return len(batch)
+
+
 def recorded(train, seed, is_control):
     seen, settings = Recording(is_control), {"cuts": 255} if is_control else {}
     with (
         patch.object(Grove, "sum_candidates", lambda grove: seen.at_the_site(grove)),
+        patch.object(grove_kernels, "number_histograms", keep_every_histogram),
         patch.object(Federation, "sum", lambda *given: seen.at_the_coordinator(*given)),
         patch.object(SimulatedSite, "noise_share", lambda site, roster: float(not is_control)),
     ):

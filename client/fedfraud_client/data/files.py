@@ -16,9 +16,12 @@ from fedfraud_client.data import formats
 from fedfraud_client.data.batches import BATCH_ROWS, Batch, Part, distinct_names, numbered
 from fedfraud_client.data.constants import with_constants
 from fedfraud_client.data.csv_file import DelimitedFile
+from fedfraud_common import parallel
 from fedfraud_common.errors import Code, SiteError
 
 _BUFFER_BYTES = 2**16  # Without a buffer, pyarrow reads a whole row group at once.
+_CELLS_A_STRIP, _ROWS_BUFFERED = 2**20, 2**19
+"""pyarrow holds a dictionary and pages for each column that it is reading, as large as so many rows."""
 _NOT_DATA = re.compile(
     r"(?i)_(?:success|(?:common_)?metadata|temporary|(?:started|committed)_.*)|thumbs\.db|desktop\.ini"
     r"|(?:readme|licen[cs]e)(?:\.md|\.txt)?"
@@ -48,10 +51,23 @@ class ParquetFile:
         self.names = distinct_names(self._stored, origin)
 
     def batches(self, names: list[str]) -> Iterator[Batch]:
+        with self._opened() as file:
+            yield from self._read(file, names)
+
+    def strips(self, names: list[str]) -> Iterator[Iterator[Batch]]:
+        """A pass over the rows for every few columns. All read one open file, even if it is replaced."""
+        with self._opened() as file:
+            width = max(parallel.CORES, _CELLS_A_STRIP // min(file.metadata.num_rows + 1, _ROWS_BUFFERED))
+            for some in parallel.chunks(len(names), width):
+                yield self._read(file, names[some])
+
+    def _opened(self) -> pyarrow.parquet.ParquetFile:
+        return pyarrow.parquet.ParquetFile(self._source, pre_buffer=False, buffer_size=_BUFFER_BYTES)
+
+    def _read(self, file: pyarrow.parquet.ParquetFile, names: list[str]) -> Iterator[Batch]:
         stored = [self._stored[self.names.index(name)] for name in names]
-        with pyarrow.parquet.ParquetFile(self._source, pre_buffer=False, buffer_size=_BUFFER_BYTES) as file:
-            batches = (cells.select(stored) for cells in file.iter_batches(BATCH_ROWS, columns=stored))
-            yield from numbered(batches, names, self.origin)
+        batches = (cells.select(stored) for cells in file.iter_batches(BATCH_ROWS, columns=stored))
+        yield from numbered(batches, names, self.origin)
 
 
 class MemoryTable:

@@ -10,11 +10,13 @@ import pyarrow.compute as pc
 
 from fedfraud_client.data import dates, numbers, times
 from fedfraud_client.data.batches import Batch, Part, is_text, lowered
+from fedfraud_client.data.files import ParquetFile
 from fedfraud_common.errors import Code, SiteError
 from fedfraud_common.features.columns import INSTANT_SUFFIX, column_key
 from fedfraud_common.features.contract import Contract, DateOrder, Mark, TimeUnit
 
 Evidence = TypeVar("Evidence")
+Piece = TypeVar("Piece")
 
 _SAMPLE_ROWS = 5000
 
@@ -36,26 +38,45 @@ class PartReader:
         raise SiteError(Code.MISSING_COLUMN, f"{self._part.origin} has no column {wanted!r}", wanted)
 
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
+        return self._noted(self._part.batches(self._own_names(names)))
+
+    def strips(self, names: Sequence[str]) -> Iterator[Iterator[Batch]]:
+        """Passes over the rows that hold the columns between them, in less memory than `batches` takes."""
+        if isinstance(self._part, ParquetFile):
+            return map(self._noted, self._readable(self._part.strips(self._own_names(names))))
+        return iter([self.batches(names)])
+
+    def _own_names(self, names: Sequence[str]) -> list[str]:
+        return list(dict.fromkeys(map(self.own_name, names)))
+
+    def _readable(self, pieces: Iterator[Piece]) -> Iterator[Piece]:
         try:
-            for batch in self._part.batches(list(dict.fromkeys(map(self.own_name, names)))):
-                if batch.note:
-                    self.warn(batch.note)
-                yield batch
+            yield from pieces
         except (OSError, pa.ArrowException) as error:
             raise SiteError(Code.UNREADABLE_DATA, f"{self._part.origin} cannot be read: {error}") from error
 
-    def _head(self) -> tuple[pa.RecordBatch | None, bool]:
-        """The first rows, and whether they are all there is."""
-        filled = (batch.cells for batch in self.batches(self._part.names) if batch.cells.num_rows)
-        first = next(filled, None)
-        whole = first is None or (first.num_rows <= _SAMPLE_ROWS and next(filled, None) is None)
-        return first and first.slice(0, _SAMPLE_ROWS), whole
+    def _noted(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        for batch in self._readable(batches):
+            if batch.note:
+                self.warn(batch.note)
+            yield batch
+
+    def _head(self) -> tuple[dict[str, pa.Array], bool]:
+        """Each column's first cells, and whether they are all there is."""
+        head: dict[str, pa.Array] = {}
+        whole = True
+        for strip in self.strips(self._part.names):
+            filled = (batch.cells for batch in strip if batch.cells.num_rows)
+            if (first := next(filled, None)) is not None:
+                head |= dict(zip(first.schema.names, first.slice(0, _SAMPLE_ROWS).columns, strict=True))
+                whole = first.num_rows <= _SAMPLE_ROWS and next(filled, None) is None
+        return head, whole
 
     def cells(self, name: str) -> Iterator[pa.Array]:
         """A column's head, and only if that was not enough, all of it."""
         head, whole = self.head()
-        if head is not None:
-            yield head.column(self.own_name(name))
+        if head:
+            yield head[self.own_name(name)]
         if not whole:
             yield from (batch.cells.column(0) for batch in self.batches([name]))
 
@@ -77,7 +98,7 @@ class PartReader:
         if own := next(filter(None, map(find, self.cells(name))), None):
             return own
         head, _ = self.head()
-        others = {find(cells) for cells in (head.columns if head else ())} - {None}
+        others = set(map(find, head.values())) - {None}
         return others.pop() if len(others) == 1 else None
 
     def _mark(self, name: str) -> Mark | None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -116,10 +117,14 @@ class Table:
         # A bytearray grows in place, where joining pieces would copy them.
         columns = {name: bytearray() for name in kinds}
         dtypes = {}
-        for batch in self.batches(list(kinds)):
-            for name, piece in batch.parse(kinds, labelling).items():
-                columns[name] += np.ascontiguousarray(piece).data
-                dtypes[name] = piece.dtype
+        for reader in self._readers:
+            own_names = {name: reader.own_name(name) for name in kinds}
+            for batch in chain.from_iterable(reader.strips(list(kinds))):
+                held = set(batch.cells.schema.names)
+                some = {name: kind for name, kind in kinds.items() if own_names[name] in held}
+                for name, piece in ParsableBatch(batch, reader).parse(some, labelling).items():
+                    columns[name] += np.ascontiguousarray(piece).data
+                    dtypes[name] = piece.dtype
         if not any(columns.values()):
             raise SiteError(Code.NO_ROWS, f"{self.origin} has a header and no rows")
         return {name: np.frombuffer(column, dtypes[name]) for name, column in columns.items()}

@@ -4,13 +4,17 @@ import bz2
 import gzip
 import zipfile
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
 from fedfraud import output
+from fedfraud_client.data import files
 from fedfraud_client.data.source import Reading, open_table
+from fedfraud_common import parallel
 from fedfraud_common.errors import SiteError
+from fedfraud_common.features.columns import Kind
 from fedfraud_common.limits import MAX_LINE_BYTES
 
 CSV = b"x,y\n1,a\n"
@@ -119,3 +123,24 @@ def test_paths_in_a_query_start_at_the_given_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for query in ("FROM 'more.csv'", "FROM read_csv('mo*.csv')"):
         assert cells(write(tmp_path / "a.csv"), folder=tmp_path / "site", query=query) == [5]
+
+
+def test_a_parquet_file_that_is_read_in_strips_keeps_its_rows_even_if_it_is_replaced(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_CELLS_A_STRIP", 1)
+    monkeypatch.setattr(parallel, "CORES", 2)
+    columns = {name: np.arange(7000.0) + place for place, name in enumerate("abcde")}
+    pyarrow.parquet.write_table(pa.table(columns), tmp_path / "rows.parquet", row_group_size=3000)
+    pyarrow.parquet.write_table(pa.table(columns).sort_by([("a", "descending")]), tmp_path / "next.parquet")
+    table, passes, read = open_table(tmp_path / "rows.parquet"), [], files.ParquetFile._read
+    assert table.head("E").to_pylist()[:3000] == list(range(4, 3004))
+
+    def replacing(part, file, names):
+        passes.append(names)
+        if len(passes) == 1:
+            (tmp_path / "next.parquet").replace(tmp_path / "rows.parquet")
+        return read(part, file, names)
+
+    monkeypatch.setattr(files.ParquetFile, "_read", replacing)
+    found = table.read(dict.fromkeys("EdcbA", Kind.NUMBER))
+    assert passes == [["e", "d"], ["c", "b"], ["a"]]
+    assert all((found[name] == columns[name.lower()]).all() for name in "EdcbA")

@@ -1,4 +1,4 @@
-"""The kernels that send binned rows down trees. Scoring and histograms both use `find_leaves`."""
+"""The kernels that send binned rows down trees."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from fedfraud_common.arrays import Bytes, Doubles, Floats, Ints
 from fedfraud_common.kernels import kernel
 
-BLOCK = 4096
+_BLOCK = 8192
 """Rows go down a tree this many at a time, so that their bins stay in the processor's cache."""
 
 _FEW_ROWS = 8
@@ -30,8 +30,6 @@ class Routes(NamedTuple):
     first_bin: Bytes
     bin_count: Bytes
     """The length of the run of bins that go right, or 0 if they are no run."""
-    to_left: Bytes
-    """How many nodes further on the left child is, in a tree that is swept."""
 
 
 @kernel
@@ -42,7 +40,6 @@ def plan_routes(bounds: Ints, feature: Ints, left: Ints, right_bins: NDArray[np.
     features, lefts = np.zeros(nodes, np.uint32), np.zeros(nodes, np.uint32)
     masks = np.zeros_like(right_bins)
     first_bin, bin_count = np.zeros(nodes, np.uint8), np.zeros(nodes, np.uint8)
-    to_left = np.zeros(nodes, np.uint8)
     for tree in range(trees):
         size, effort = bounds[tree + 1] - bounds[tree], 0
         for node in range(bounds[tree], bounds[tree + 1]):
@@ -50,7 +47,7 @@ def plan_routes(bounds: Ints, feature: Ints, left: Ints, right_bins: NDArray[np.
             lefts[node] = node
             if feature[node] < 0:
                 continue
-            features[node], lefts[node], to_left[node] = feature[node], left[node], left[node] - node
+            features[node], lefts[node] = feature[node], left[node]
             depth[left[node]] = depth[left[node] + 1] = depth[node] + 1
             runs, count, before = 0, 0, right_bins[node, 3] >> np.uint64(63)
             for word in range(4):
@@ -64,7 +61,7 @@ def plan_routes(bounds: Ints, feature: Ints, left: Ints, right_bins: NDArray[np.
             bin_count[node] = count if runs == 1 else 0
             effort += 1 if runs == 1 else _NODES_WORTH_A_SET
         sweepable[tree] = size < 256 and effort <= _NODES_WORTH_A_LEVEL * depths[tree]
-    return Routes(bounds, depths, sweepable, features, lefts, masks, first_bin, bin_count, to_left)
+    return Routes(bounds, depths, sweepable, features, lefts, masks, first_bin, bin_count)
 
 
 @kernel
@@ -85,36 +82,47 @@ def _flag_bins(chosen: NDArray[np.uint64], column: Bytes) -> Bytes:
 
 
 @kernel
-def find_leaves(
-    routes: Routes, tree: int, bins: Bytes, start: int, leaves: NDArray[np.uint32], near: Bytes
-) -> None:
-    """The leaf of each of `len(leaves)` rows from `start`. `near` is scratch space of that length."""
-    root, rows = routes.bounds[tree], len(leaves)
-    if routes.sweepable[tree] and rows >= _SWEEP_ROWS:
-        # A small tree: visit each node once, and move on the rows that are there, many in one instruction.
-        near[:] = 0
-        for node in range(root, routes.bounds[tree + 1]):
-            if routes.left[node] != node:
-                here, to_left = np.uint8(node - root), routes.to_left[node]
-                first, count = routes.first_bin[node], routes.bin_count[node]
-                column = bins[routes.feature[node], start : start + rows]
-                if not count:
-                    column, first, count = (
-                        _flag_bins(routes.right_bins[node], column),
-                        np.uint8(1),
-                        np.uint8(1),
-                    )
-                for row in range(rows):
-                    step = np.uint8(to_left + np.uint8(np.uint8(column[row] - first) < count))
-                    near[row] += step if near[row] == here else np.uint8(0)
-        for row in range(rows):
-            leaves[row] = root + near[row]
-        return
-    leaves[:] = root
+def _sweep(routes: Routes, tree: int, bins: Bytes, start: int, reached: Bytes) -> None:
+    """Visit each node of a small tree once, and move on the rows that are there, many in one instruction.
+
+    `reached` gets each row's leaf, counted from the root.
+    """
+    root = routes.bounds[tree]
+    reached[:] = 0
+    for node in range(root, routes.bounds[tree + 1]):
+        if routes.left[node] == node:
+            continue
+        here, left = np.uint8(node - root), np.uint8(routes.left[node] - root)
+        first, count = routes.first_bin[node], routes.bin_count[node]
+        column = bins[routes.feature[node], start : start + len(reached)]
+        if not count:
+            column, first, count = _flag_bins(routes.right_bins[node], column), np.uint8(1), np.uint8(1)
+        shift, end = np.uint8(first + 128), np.int8(count - 128)  # Processors compare signed bytes faster.
+        for row in range(len(reached)):
+            at, child = reached[row], np.uint8(left + np.uint8(np.int8(column[row] - shift) < end))
+            reached[row] = max(at, np.uint8(child if at == here else np.uint8(0)))
+
+
+@kernel
+def _walk(routes: Routes, tree: int, bins: Bytes, start: int, leaves: NDArray[np.uint32]) -> None:
+    leaves[:] = routes.bounds[tree]
     for _ in range(routes.depths[tree]):
-        for row in range(rows):
+        for row in range(len(leaves)):
             at = leaves[row]
             leaves[row] = next_node(routes, at, bins[routes.feature[at], np.uint64(start + row)])
+
+
+@kernel
+def find_leaves(routes: Routes, tree: int, bins: Bytes) -> NDArray[np.uint32]:
+    leaves = np.empty(bins.shape[1], np.uint32)
+    if routes.sweepable[tree]:
+        reached = np.empty(len(leaves), np.uint8)
+        _sweep(routes, tree, bins, 0, reached)
+        for row in range(len(leaves)):
+            leaves[row] = routes.bounds[tree] + reached[row]
+    else:
+        _walk(routes, tree, bins, 0, leaves)
+    return leaves
 
 
 @kernel
@@ -128,11 +136,17 @@ def add_leaf_values(routes: Routes, values: Floats, bins: Bytes, first: int, tot
                     at = next_node(routes, at, bins[routes.feature[at], first + row])
                 totals[row] += values[at]
         return
-    leaves, near = np.empty(BLOCK, np.uint32), np.empty(BLOCK, np.uint8)
-    for start in range(0, len(totals), BLOCK):
-        block = totals[start : start + BLOCK]
-        found, scratch = leaves[: len(block)], near[: len(block)]
+    leaves, reached, own_values = np.empty(_BLOCK, np.uint32), np.empty(_BLOCK, np.uint8), np.empty(256)
+    for start in range(0, len(totals), _BLOCK):
+        block = totals[start : start + _BLOCK]
         for tree in range(len(routes.depths)):
-            find_leaves(routes, tree, bins, first + start, found, scratch)
-            for row in range(len(block)):
-                block[row] += values[found[row]]
+            if routes.sweepable[tree] and len(block) >= _SWEEP_ROWS:
+                _sweep(routes, tree, bins, first + start, reached[: len(block)])
+                for node in range(routes.bounds[tree + 1] - routes.bounds[tree]):
+                    own_values[node] = values[routes.bounds[tree] + node]
+                for row in range(len(block)):
+                    block[row] += own_values[reached[row]]
+            else:
+                _walk(routes, tree, bins, first + start, leaves[: len(block)])
+                for row in range(len(block)):
+                    block[row] += values[leaves[row]]

@@ -112,9 +112,7 @@ class Trees(RowPredictor, tag="trees"):
     def find_leaves(self, tree: int, bins: Bytes) -> Array:
         from fedfraud_common.predictors.tree_kernels import find_leaves
 
-        leaves = np.empty(bins.shape[1], np.uint32)
-        find_leaves(self.routes, tree, bins, 0, leaves, np.empty(len(leaves), np.uint8))
-        return leaves
+        return find_leaves(self.routes, tree, bins)
 
     def take(self, chosen: Sequence[int] | Ints) -> "Trees":
         """Some of the trees, in the order given."""

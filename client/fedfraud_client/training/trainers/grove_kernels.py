@@ -86,11 +86,17 @@ def draw_candidates(luck: Keys, columns: Ints, features: Features) -> Array:
 
 
 @kernel
-def _add_rows(sample: Sample, members: Keys, sign: int, columns: Ints, starts: Ints, histogram: Ints) -> None:
+def _size(node: Array) -> int:
+    return int(node["stop"] - node["start"])
+
+
+@kernel
+def _fill_histogram(sample: Sample, members: Keys, columns: Ints, starts: Ints, histogram: Ints) -> None:
+    histogram.reshape(-1)[: 3 * starts[-1]] = 0
     for member in members:
-        row, copies = np.uint64(member >> COPY_BITS), sign * np.int64(member & (2**COPY_BITS - 1))
+        row, copies = np.uint64(member >> COPY_BITS), np.int64(member & (2**COPY_BITS - 1))
         gradient, hessian = copies * sample.terms[row, 0], copies * sample.terms[row, 1]
-        real, bins = sign * sample.terms[row, 2], sample.bins[row]
+        real, bins = sample.terms[row, 2], sample.bins[row]
         for place in range(len(columns)):
             cell = np.uint64(starts[place] + bins[np.uint64(columns[place])])
             histogram[cell, 0] += gradient
@@ -104,7 +110,7 @@ def number_histograms(batch: Ints, nodes: Array, deepest: int, first: int) -> in
     count = 0
     for number in batch:
         node = nodes[number]
-        if node.depth < deepest and node.stop - node.start >= _ROWS_WORTH_KEEPING:
+        if node.depth < deepest and _size(node) >= _ROWS_WORTH_KEEPING:
             node.kept, count = first + count, count + 1
     return count
 
@@ -133,28 +139,29 @@ def sum_candidates(
     `count_word` is the cap on a row count, and the factors of the two sides' counts.
     """
     starts, cap = np.zeros(batch.columns.shape[1] + 1, np.int64), count_word[0]
-    scratch, before = np.empty(histograms.shape[1:], np.int64), np.empty(histograms.shape[1:], np.int64)
+    spare = np.empty((3, *histograms.shape[1:]), np.int64)
+    scratch, before, smaller = spare[0], spare[1], spare[2]
+    divided = smaller_child = -1  # The parent whose smaller child's histogram is in `smaller`.
     for index in range(first, last):
         number, columns = batch.nodes[index], batch.columns[index]
         node = nodes[number]
-        if node.start == node.stop:
+        if not _size(node):
             continue
         for place in range(len(columns)):
             starts[place + 1] = starts[place] + features.widths[columns[place]]
         histogram = histograms[node.kept - first_kept] if node.kept >= 0 else scratch
-        kept, sibling = -1, node
-        if node.depth:
-            parent = nodes[node.parent]
-            kept, sibling = parent.kept - first_kept + len(parents), nodes[2 * parent.left + 1 - number]
-        words = histogram.reshape(-1)
-        if 0 <= kept < len(parents) and sibling.stop - sibling.start < node.stop - node.start:
-            whole = parents[kept].reshape(-1)
+        kept = nodes[node.parent].kept - first_kept + len(parents) if node.depth else -1
+        if 0 <= kept < len(parents):
+            if divided != node.parent:
+                divided, left = node.parent, nodes[node.parent].left
+                smaller_child = left + (_size(nodes[left + 1]) < _size(nodes[left]))
+                child = nodes[smaller_child]
+                _fill_histogram(sample, members[child.start : child.stop], columns, starts, smaller)
+            words, whole, part = histogram.reshape(-1), parents[kept].reshape(-1), smaller.reshape(-1)
             for word in range(3 * starts[-1]):
-                words[word] = whole[word]
-            _add_rows(sample, members[sibling.start : sibling.stop], -1, columns, starts, histogram)
+                words[word] = part[word] if number == smaller_child else whole[word] - part[word]
         else:
-            words[: 3 * starts[-1]] = 0
-            _add_rows(sample, members[node.start : node.stop], 1, columns, starts, histogram)
+            _fill_histogram(sample, members[node.start : node.stop], columns, starts, histogram)
 
         gradient = hessian = rows = 0
         for place in range(len(columns)):

@@ -90,7 +90,7 @@ class OpenJob:
         secrets = Secrets(own, shared, leads=self._site.name == self.opening.roster.names[0])
         sites = len(self.opening.roster.keys)
         if self._workspace is None and self.opening.job.epsilon:
-            self._cards = None if (cards := table.card_numbers()) is None else cards.astype(np.int64)
+            self._cards = None if table.cards is None else table.cards.astype(np.int64)
             self._workspace = PrivateWorkspace(self.opening.job, sites, table, secrets)
         elif self._workspace is None:
             approved = not self.opening.dry_run or self.policy.approve == "all"

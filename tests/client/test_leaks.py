@@ -9,6 +9,7 @@ from fedfraud_client.training.workspace import Workspace
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features import quantile_grid
 from fedfraud_common.features.columns import category_bucket
+from fedfraud_common.features.grid_kernels import number_keys
 from fedfraud_common.protocol import flower
 from fedfraud_common.protocol.messages import Request, Step
 from fedfraud_common.protocol.questions import Question
@@ -29,7 +30,7 @@ def planted_tables():
 
 def grid_keys(number):
     """The number's own key, and the starts of the narrow cells that hold it."""
-    (key,) = quantile_grid.number_keys(np.array([number])).tolist()
+    (key,) = number_keys(np.array([number])).tolist()
     return {key, *(key - key % quantile_grid.cell_width(level) for level in (3, 4, 5))}
 
 

@@ -1,6 +1,7 @@
 """A site's parsed rows before there is a schema: their split, and their totals."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -146,12 +147,22 @@ class LabelledColumns:
             raise MalformedError("the job has no graph")
         return np.array([self.graph.nodes, self.graph.edges, self.graph.outside_edges])
 
-    def card_numbers(self) -> Hashes | None:
+    @cached_property
+    def cards(self) -> Hashes | None:
         """A number below 2^32 for each row's card, if the job names one. A row without one has its own."""
         if self._entities is None:
             return None
         numbers = np.unique(self._entities, return_inverse=True)[1]
         return np.where(self._entities, numbers, len(numbers) + np.arange(len(numbers))).astype(np.uint64)
+
+    @cached_property
+    def _card_order(self) -> Ints | None:
+        return None if self.cards is None else np.argsort(self.cards, kind="stable")
+
+    def by_card(self, chosen: Bools) -> Ints:
+        """The places of the chosen rows, a card's together."""
+        order = self._card_order
+        return np.flatnonzero(chosen) if order is None else order[chosen[order]]
 
     def values(self, source: Input) -> Array:
         """An input's value in each row. The job's `time` comes in whole days, or whole units."""
@@ -188,10 +199,11 @@ class LabelledColumns:
             nodes = Nodes(self.graph, schema.values(self.columns), self._classes, *places)
         last_use = {feature.source: feature for feature in schema.features}
         training, validation = [], []
+        all_train, held_out = self.training.all(), np.flatnonzero(self.validation)
         for feature in schema.features:
             values = feature.coded(feature.read(self.columns))
-            training.append(values[self.training])
-            validation.append(values[self.validation])
+            training.append(values if all_train else values[self.training])
+            validation.append(values[held_out])
             if last_use[feature.source] is feature:
                 del self.columns[feature.source]
         keys = row_hashes.mix(self._keys, salt)

@@ -4,13 +4,14 @@ A card counts once in a cell, however many of its rows lie there. A row without 
 """
 
 import logging
+from collections.abc import Callable
 
 import numpy as np
 
 from fedfraud_client.training.prepared_table import LabelledColumns
 from fedfraud_client.training.rows import Secrets
 from fedfraud_common import parallel
-from fedfraud_common.arrays import Array, Floats, Hashes, Ints, Keys
+from fedfraud_common.arrays import Array, Ints
 from fedfraud_common.features import quantile_grid
 from fedfraud_common.features.columns import CATEGORY_BITS
 from fedfraud_common.features.schema import Feature, Input, Schema
@@ -24,47 +25,33 @@ from fedfraud_common.serialization import MalformedError
 _LEAST_FRAUDS_TO_JUDGE = 5
 
 
-def _once_a_card(keys: Keys, cards: Hashes | None) -> tuple[Keys, Keys | None]:
-    """The keys in order; and for each, the bits in which it differs from its card's next smaller key."""
-    if cards is None:
-        return np.sort(keys), None
-    pairs = np.sort(cards << np.uint64(32) | keys)
-    differences = np.minimum(pairs ^ np.concatenate([~pairs[:1], pairs[:-1]]), 2**32 - 1)
-    both = np.sort((pairs << np.uint64(32) | differences)[differences > 0])
-    return (both >> np.uint64(32)).astype(np.uint32), both.astype(np.uint32)
-
-
 class ValueCounts:
     def __init__(self, table: LabelledColumns, secrets: Secrets, sites: int) -> None:
         self._table = table
         self._secrets = secrets
         self._sites = sites
-        self._cards = table.card_numbers()
-        self._numbers: dict[Input, tuple[Keys, Keys | None]] = {}
         self._common: dict[str, Ints] = {}
         self._proven: dict[str, Ints] | None = None
 
-    def forget_rows(self) -> None:
-        """The training rows have changed."""
-        self._numbers.clear()
+    def _counter(self, of_cards: bool = True) -> Callable[[Array, int], Ints]:
+        """From each row's cell and the number of cells, it counts the training cards or rows in each."""
+        from fedfraud_common.features.grid_kernels import count_cards
 
-    def _of_training_cards(self, keys: Keys) -> tuple[Keys, Keys | None]:
-        training = self._table.training
-        return _once_a_card(keys[training], None if self._cards is None else self._cards[training])
+        table = self._table
+        rows = table.by_card(table.training).astype(np.uint32)
+        cards = table.cards[rows].astype(np.uint32) if of_cards and table.cards is not None else rows
+        return lambda cells, size: count_cards(cells, size, rows, cards)
 
     def count_cells(self, question: CountCells) -> Ints:
+        from fedfraud_common.features.grid_kernels import find_subcells, number_keys
+
         self._table.require(question.inputs)
+        count_cards, parts = self._counter(), quantile_grid.parts(question.level)
 
         def count(asked: tuple[Input, Ints]) -> Ints:
             source, starts = asked
-            if source not in self._numbers:
-                self._numbers[source] = self._of_training_cards(
-                    quantile_grid.number_keys(self._table.values(source))
-                )
-            keys, differences = self._numbers[source]
-            if differences is not None:
-                keys = keys[differences >= quantile_grid.cell_width(question.level)]
-            return quantile_grid.count_subcells(keys, starts, question.level)
+            cells = find_subcells(number_keys(self._table.values(source)), starts, question.level)
+            return count_cards(cells, len(starts) * parts).reshape(-1, parts)
 
         return np.concatenate(parallel.each(count, zip(question.inputs, question.starts, strict=True)))
 
@@ -73,16 +60,20 @@ class ValueCounts:
         self._table.require([source])
         return self._table.values(source)
 
+    def _commonest(self, column: str) -> Ints:
+        held = self._buckets(column)
+        if self._table.cards is not None:
+            pairs = np.sort(self._table.cards << np.uint64(32) | held)
+            held = pairs[np.r_[True, pairs[1:] != pairs[:-1]]].astype(np.uint32)
+        buckets, cards = np.unique(held, return_counts=True)
+        return buckets[np.argsort(-cards, kind="stable")[: category_votes.VALUES_A_SITE]].astype(np.int64)
+
     def vote(self, question: VoteOnCategories) -> Ints:
         """On all rows, whatever their split, so that the secret factors never meet two different votes."""
         shift, ballots = CATEGORY_BITS - category_votes.LEVELS[question.level], []
         for column, shorter in zip(question.columns, question.prefixes, strict=True):
             if column not in self._common:
-                buckets, cards = np.unique(
-                    _once_a_card(self._buckets(column), self._cards)[0], return_counts=True
-                )
-                commonest = np.argsort(-cards, kind="stable")[: category_votes.VALUES_A_SITE]
-                self._common[column] = buckets[commonest].astype(np.int64)
+                self._common[column] = self._commonest(column)
             prefixes = category_votes.longer(shorter, question.level)
             held, secrets = np.isin(prefixes, self._common[column] >> shift), self._secrets
             ballots.append(
@@ -103,14 +94,12 @@ class ValueCounts:
     def count_categories(self) -> Ints:
         if not self._proven:
             raise MalformedError("no categories are agreed")
-        counts = []
+        counts, count_cards = [], self._counter()
         for column, buckets in self._proven.items():
             own = self._buckets(column)
             places = np.searchsorted(buckets, own)
             places[np.append(buckets, -1)[places] != own] = len(buckets)
-            counts.append(
-                np.bincount(self._of_training_cards(places.astype(np.uint32))[0], minlength=len(buckets) + 1)
-            )
+            counts.append(count_cards(places.astype(np.int32), len(buckets) + 1))
         return np.concatenate(counts)
 
     def count_bins(self, proposed: Schema, log: logging.Logger) -> Terms:
@@ -124,36 +113,19 @@ class ValueCounts:
                 )
         frauds = np.flatnonzero(table.training & (table.labels == 1))
         can_judge = min(len(frauds), table.training.sum() - len(frauds)) >= _LEAST_FRAUDS_TO_JUDGE
+        counters = [self._counter(of_cards=False), *([] if table.cards is None else [self._counter()])]
 
         def count(feature: Feature) -> tuple[Ints, bool]:
-            values = feature.coded(table.values(feature))
-            ordered, _ = self._numbers.get(feature.input, (None, None))
-            if ordered is None or self._cards is not None:
-                ordered = _sorted_keys(values[table.training])
-            counts = [_rows_by_bin(feature, ordered)]
-            if self._cards is not None:
-                bins = np.searchsorted(feature.bin_starts, values, side="right") * ~np.isnan(values)
-                counts.append(
-                    np.bincount(self._of_training_cards(bins.astype(np.uint32))[0], minlength=feature.width)
-                )
+            (bins,) = Schema(features=(feature,)).bins([feature.coded(table.values(feature))])
+            counts = [counter(bins, feature.width) for counter in counters]
             return np.stack(counts), can_judge and _gives_label_away(
-                counts[0], _rows_by_bin(feature, _sorted_keys(values[frauds]))
+                counts[0], np.bincount(bins[frauds], minlength=feature.width)
             )
 
         counts, leaks = zip(*parallel.each(count, features), strict=True)
         for place in np.flatnonzero(leaks):
             log.warning("Column %r alone all but gives the label here", features[place].name)
         return {"counts": np.hstack(counts), "leaks": np.array([*leaks, can_judge], np.int64)}
-
-
-def _sorted_keys(values: Floats) -> Keys:
-    return np.sort(quantile_grid.number_keys(values))
-
-
-def _rows_by_bin(feature: Feature, ordered: Keys) -> Ints:
-    """Looking for each edge among sorted keys is quicker than looking for each value's bin."""
-    starts = np.searchsorted(ordered, quantile_grid.number_keys(feature.bin_starts))
-    return np.diff(starts, prepend=0, append=len(ordered))
 
 
 def _gives_label_away(rows: Ints, frauds: Ints) -> bool:

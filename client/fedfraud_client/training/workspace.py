@@ -89,16 +89,14 @@ class Workspace:
                 self._exchange.learn(fact)
                 if self.signals and not self._job.signals_only:
                     self._table.use_signals(self.signals)
-            case ValueCounts() as counts, SplitRows():
+            case ValueCounts(), SplitRows():
                 self._table.split(fact, self._salt)
                 self.evidence = self.evidence if fact == self.evidence.split else Evidence(fact)
-                counts.forget_rows()
                 self.preparation = self.preparation.model_copy(update={"split": fact})
             case ValueCounts() as counts, UseCategories():
                 counts.use_categories(fact)
-            case ValueCounts() as counts, UseSchema():
+            case ValueCounts(), UseSchema():
                 self.evidence.require_for(fact, self.scope.sites)
-                counts.forget_rows()
                 self.scope = replace(self.scope, schema=fact.agreed)
                 self._stage = trainer_for(self._job, self._material(fact, history))
             case Trainer(final=None) as trainer, _:

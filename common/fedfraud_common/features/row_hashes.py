@@ -14,10 +14,12 @@ _ROWS_AT_ONCE = 2**15  # Small enough to stay in the processor's cache.
 def mix(keys: Hashes, salt: int) -> Hashes:
     """The SplitMix64 finaliser. It spreads bits for sampling, and hides nothing."""
     keys = keys + np.uint64((salt + 1) * _GOLDEN % 2**64)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        keys ^= keys >> np.uint64(shift)
-        keys *= np.uint64(factor)
-    keys ^= keys >> np.uint64(31)
+    for some in chunks(len(keys), _ROWS_AT_ONCE):
+        piece = keys[some]
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+            piece ^= piece >> np.uint64(shift)
+            piece *= np.uint64(factor)
+        piece ^= piece >> np.uint64(31)
     return keys
 
 
@@ -35,7 +37,8 @@ def content_keys(columns: Iterable[Array], rows: int, seed: int) -> Hashes:
 def _bits(values: Array) -> Array:
     """With one pattern for zero, and one for gaps."""
     if values.dtype.kind == "f":
-        values = np.fmin(values + values.dtype.type(0), values.dtype.type(np.inf))
+        values = values + values.dtype.type(0)
+        values[np.isnan(values)] = np.inf
     return values.view(f"u{values.itemsize}")
 
 

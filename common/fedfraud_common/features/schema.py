@@ -25,7 +25,7 @@ MAX_ONE_HOT = 512
 MAX_SCALED = 12.0
 """Scaled numbers stop here, 80,000 spreads from the median, which bounds every fixed-point sum."""
 
-_ROWS_BINNED_AT_ONCE = 2048
+_CELLS_BINNED_AT_ONCE = 2**16
 _CELLS_SCALED_AT_ONCE = 2**15
 HOUR, DAY, THURSDAY = 3600, 86400, 3
 
@@ -197,10 +197,10 @@ class Schema(Record, tag="schema"):
 
     def bins(self, values: Values) -> Bytes:
         """A row for each feature and a column for each record."""
-        from fedfraud_common.features.binning import find_bins
+        from fedfraud_common.features.binning import ROWS_AT_ONCE, find_bins
 
         bins = np.empty((len(self.features), len(values[0])), np.uint8)
-        for rows in chunks(bins.shape[1], _ROWS_BINNED_AT_ONCE):
+        for rows in chunks(bins.shape[1], max(ROWS_AT_ONCE, _CELLS_BINNED_AT_ONCE // len(bins))):
             find_bins(_matrix(values, rows), self._edges, bins, rows.start)
         return bins
 

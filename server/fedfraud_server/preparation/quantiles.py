@@ -140,12 +140,18 @@ def _bin_positions(distribution: Distribution, bins: int) -> Doubles:
     return positions
 
 
+def _nearest(ordered: Doubles, wanted: Ints) -> Ints:
+    """The first place of the value that lies nearest to each wanted one."""
+    above = np.searchsorted(ordered, wanted)
+    lower, upper = ordered[np.maximum(above - 1, 0)], ordered[np.minimum(above, len(ordered) - 1)]
+    return np.searchsorted(ordered, np.where(wanted - lower <= upper - wanted, lower, upper))
+
+
 def _edges(distribution: Distribution, bins: int) -> tuple[float, ...]:
     """Starts of cells, such that every bin holds a count that is believed."""
     candidates = np.arange(1, len(distribution.counts))
     if len(candidates) >= bins:
-        positions = _bin_positions(distribution, bins)[1:-1]
-        candidates = np.unique(np.abs(positions[:, None] - np.arange(1, bins)).argmin(axis=0)) + 1
+        candidates = np.unique(_nearest(_bin_positions(distribution, bins)[1:-1], np.arange(1, bins))) + 1
     chosen, ranks = [0], distribution.ranks.tolist()
     for cell in candidates.tolist():
         if min(ranks[cell] - ranks[chosen[-1]], ranks[-1] - ranks[cell]) >= _MARGIN * distribution.least:

@@ -14,6 +14,7 @@ from fedfraud_client.transport.app import client_app
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features import quantile_grid
 from fedfraud_common.features.columns import Kind
+from fedfraud_common.features.grid_kernels import number_keys
 from fedfraud_common.features.schema import Input
 from fedfraud_common.job import make_job
 from fedfraud_common.protocol import flower
@@ -27,7 +28,7 @@ from fedfraud_server.secagg.federation import Federation
 from support import Consortium, payments, thirds
 
 DELTA = 1e-6
-STARTS = int(quantile_grid.number_keys(np.ones(1))[0]) + quantile_grid.cell_width(2) * np.arange(128)
+STARTS = int(number_keys(np.ones(1))[0]) + quantile_grid.cell_width(2) * np.arange(128)
 CELLS = quantile_grid.subcells(STARTS, 3).ravel()
 EVERY_CELL = {"level": 3, "inputs": [Input(column="amount", view="number")], "starts": [STARTS]}
 ELSEWHERE = pd.DataFrame({"amount": [-1.5, -2.5] * 20, "fraud": [0, 1] * 20})

@@ -132,7 +132,7 @@ def exact_answer(columns, rows, by_card, facts, question):
     """What the gate would add noise to. Each row keeps its own random draws, whichever others are there."""
     job = make_job({"label": "fraud", "model": "cnn", "epsilon": 1} | ({"entity": "card"} if by_card else {}))
     table = LabelledColumns(Share(columns, KINDS | {"card": Kind.IDENTITY}, rows), job, KINDS)
-    cards, draws = table.card_numbers(), np.random.default_rng(0).random((2, ROWS), np.float32)
+    cards, draws = table.cards, np.random.default_rng(0).random((2, ROWS), np.float32)
     workspace = private_workspace.PrivateWorkspace(
         job, 3, table, Secrets(Secret(bytes(32)), Secret(bytes(32)), True)
     )

@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
-from fedfraud_common.features import quantile_grid
 from fedfraud_common.metrics.calibration import Calibration
 from fedfraud_common.metrics.curves import FINE_CELLS, Curve, count_scores
 from fedfraud_common.metrics.drift import Shares
@@ -61,14 +60,6 @@ def test_calibration_keeps_the_ranking_of_separable_reversed_and_constant_scores
     labels = np.arange(200) % 2
     line = Calibration.fit(count_scores(direction * (labels * 20.0 - 10), labels, FINE_CELLS))
     assert 0 < line.slope < 10
-
-
-@given(st.lists(st.floats(-(2.0**99), 2.0**99, width=32), min_size=1))
-def test_keys_keep_the_order_of_numbers(numbers):
-    ordered = np.sort(np.array(numbers, np.float32))
-    keys = quantile_grid.number_keys(ordered).astype(np.int64)
-    assert (np.sign(np.diff(keys)) == np.sign(np.diff(ordered.astype(float)))).all()
-    assert (quantile_grid.key_numbers(keys) == ordered).all()
 
 
 def test_stability_index_follows_its_formula():

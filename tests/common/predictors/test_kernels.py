@@ -35,18 +35,20 @@ def walk(node, row):
     return node.value
 
 
-@given(SEEDS, st.integers(0, 9), st.booleans(), st.sampled_from([1, 63, 65, 4200]))
+@given(SEEDS, st.integers(0, 9), st.booleans(), st.sampled_from([1, 63, 65, 8300]))
 def test_the_tree_kernel_equals_walking_each_row(seed, depth, runs, rows):
     random = np.random.default_rng(seed)
     roots, bins = (
         [random_tree(random, depth, runs) for _ in range(3)],
         random.integers(256, size=(4, rows), dtype=np.uint8),
     )
-    flattened(roots).take([2, 0, 1]).add_to(totals := np.zeros(rows), bins)
+    trees, totals = flattened(roots).take([2, 0, 1]), np.zeros(rows)
+    trees.add_to(totals, bins)
     np.testing.assert_allclose(totals, [sum(walk(root, row) for root in roots) for row in bins.T])
+    np.testing.assert_allclose(sum(trees.value[trees.find_leaves(n, bins)] for n in range(3)), totals, 1e-6)
 
 
-@given(SEEDS, st.sampled_from([1, 5, 2500]))
+@given(SEEDS, st.sampled_from([1, 5, 2500, 33000]))
 def test_bins_equal_a_binary_search(seed, rows):
     random = np.random.default_rng(seed)
     edges = np.unique(random.integers(-50, 50, 40)).astype(float)

@@ -50,7 +50,6 @@ class PrivateWorkspace:
         self.scope = Scope(job, sites)
         self._salt = secrets.own.derive("split").salt
         self.preparation = Preparation(kinds=table.kinds, salt=f"{self._salt:x}")
-        self._cards = table.card_numbers()
         self._keys: dict[Input, Keys] = {}
         self._encoded: dict[RowSet, tuple[Ints, Rows]] = {}
         self._gradients: Gradients | None = None
@@ -80,7 +79,7 @@ class PrivateWorkspace:
             case None, CountCards():
                 return [self._cards_and_sizes()]
             case None, CountLabels():
-                rows = self._in_order(self._table.training)
+                rows = self._table.by_card(self._table.training)
                 labels = self._table.labels[rows]
                 return [contributions(rows, labels[None], np.take(question.weights, labels)[:, None])]
             case None, CountValues():
@@ -100,17 +99,12 @@ class PrivateWorkspace:
             raise MalformedError("not the job's model")
         predictor.require_fit(self.scope.agreed)
 
-    def _in_order(self, chosen: Bools) -> Ints:
-        """The places of the chosen rows, a card's together."""
-        rows = np.flatnonzero(chosen)
-        return rows if self._cards is None else rows[np.argsort(self._cards[rows], kind="stable")]
-
     def _shares_of_units(self) -> tuple[Ints, Floats]:
         """The training rows, and each one's share of its row or card."""
-        rows = self._in_order(self._table.training)
-        if self._cards is None:
+        rows = self._table.by_card(self._table.training)
+        if self._table.cards is None:
             return rows, np.ones(len(rows), np.float32)
-        cards = self._cards[rows].astype(np.int64)
+        cards = self._table.cards[rows].astype(np.int64)
         return rows, (1 / np.bincount(cards)[cards]).astype(np.float32)
 
     def _cards_and_sizes(self) -> Contributions:
@@ -119,6 +113,8 @@ class PrivateWorkspace:
         return contributions(rows, np.zeros((1, len(rows))), values)
 
     def _values(self, question: CountValues) -> Iterator[Contributions]:
+        from fedfraud_common.features.grid_kernels import find_subcells
+
         self._table.require(question.inputs)
         rows, shares = self._shares_of_units()
         parts = quantile_grid.parts(question.level)
@@ -128,14 +124,15 @@ class PrivateWorkspace:
             for found, source, starts, first in zip(
                 cells, question.inputs, question.starts, firsts, strict=False
             ):
-                found[:] = quantile_grid.find_subcells(
-                    self._keys_of(source)[rows[piece]], starts, question.level, first
-                )
+                places = find_subcells(self._keys_of(source)[rows[piece]], starts, question.level)
+                found[:] = np.where(places < 0, places, places + first)
             yield contributions(rows[piece], cells, shares[piece, None])
 
     def _keys_of(self, source: Input) -> Keys:
+        from fedfraud_common.features.grid_kernels import number_keys
+
         if source not in self._keys:
-            to_keys = quantile_grid.category_keys if source.view == "category" else quantile_grid.number_keys
+            to_keys = quantile_grid.category_keys if source.view == "category" else number_keys
             self._keys[source] = to_keys(self._table.values(source))
         return self._keys[source]
 
@@ -151,8 +148,8 @@ class PrivateWorkspace:
 
     def _by_card(self, rows: Rows, chosen: Bools) -> tuple[Ints, Rows]:
         """The chosen rows' places and their encoded `rows`, both with a card's together."""
-        places = self._in_order(chosen)
-        return places, rows if self._cards is None else rows.take(chosen.cumsum()[places] - 1)
+        places = self._table.by_card(chosen)
+        return places, rows if self._table.cards is None else rows.take(chosen.cumsum()[places] - 1)
 
     def _score_bands(self, question: CountScoreBands, final: Predictor) -> Contributions:
         places, rows = self._encoded[question.rows]

@@ -37,11 +37,10 @@ class GrownTrainer(Trainer, ABC):
     def __init__(self, job: GrownJob, material: Material) -> None:
         super().__init__(material)
         real, synthetic = material.training, synthetic_frauds(material, job.smote_ratio)
-        self.bins = material.schema.bins(real.values)
+        self.bins, self.labels, self.keys = material.schema.bins(real.values), real.labels, real.keys
         if len(synthetic):
             self.bins = np.hstack([self.bins, material.schema.bins(synthetic.values)])
-        self.labels = np.r_[real.labels, synthetic.labels]
-        self.keys = np.r_[real.keys, synthetic.keys]
+            self.labels, self.keys = np.r_[real.labels, synthetic.labels], np.r_[real.keys, synthetic.keys]
         self.counted = np.zeros(len(self.labels), bool)
         """The rows that count towards `min_leaf`: none that is synthetic."""
         self.counted[: len(real)] = row_hashes.uniform(row_hashes.mix(real.keys, 2)) * job.min_leaf < MIN_ROWS

@@ -16,10 +16,11 @@ import pyarrow.parquet
 from fedfraud import frames, overwriting
 from fedfraud.scoring import export as exporting
 from fedfraud.scoring.detector import Detector
-from fedfraud.scoring.model_name import NamedModel, named
+from fedfraud.scoring.model_name import named
 from fedfraud_client.data.files import Data
 from fedfraud_client.data.source import Past, Reading, Signals, SiteData, open_table
 from fedfraud_common.errors import FedfraudError
+from fedfraud_common.model import Model
 
 if TYPE_CHECKING:
     from fedfraud.evaluation.evaluation import Evaluation
@@ -50,7 +51,7 @@ def evaluate(
     if out is not None:
         overwriting.check_folder(Path(out), overwriting.EVALUATION_RESULTS, data, edges, past)
     source = SiteData(data, edges, Reading.from_settings(reading, "evaluate")).after(past, signals)
-    judged, rival = _named(model), None if against is None else _named(against)
+    judged, rival = named(_source(model)), None if against is None else named(_source(against))
     columns = [by] if isinstance(by, str) else by
     result = evaluate_rows(judged, source, rival, top_cards, columns, since, until)
     _warn(source.table.warnings)
@@ -75,7 +76,7 @@ def calibrate(
     from fedfraud.evaluation.calibrate import calibrate as refit
 
     source = SiteData(data, edges, Reading.from_settings(reading, "calibrate")).after(past, signals)
-    result = refit(_named(model).model, source, alert_rate)
+    result = refit(_loaded(model), source, alert_rate)
     unlabelled = [] if result.calibrated else ["Too few labels of one class: only the threshold has changed"]
     _warn([*source.table.warnings, *unlabelled, *result.warnings])
     return Detector(result.model)
@@ -99,7 +100,7 @@ def features(
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "features.parquet")
         if model is not None and not (entity or time or amount):
-            write_derived(_named(model).model, source.after(past, signals), path)
+            write_derived(_loaded(model), source.after(past, signals), path)
         elif entity and time and amount and model is past is signals is None:
             write_history(source.table, entity, time, amount, path)
         else:
@@ -148,13 +149,18 @@ def calls(
 def export(model: Detector | PathLike, out: PathLike, *, format: str | None = None) -> None:
     """Write the model as `onnx` or `xgboost`. Without a `format`, a name that ends in .json means XGBoost."""
     format = format or ("xgboost" if Path(out).suffix == ".json" else "onnx")
-    exporting.write_export(_named(model).model, format, Path(out))
+    exporting.write_export(_loaded(model), format, Path(out))
 
 
-def _named(model: Detector | PathLike) -> NamedModel:
+def _source(model: Detector | PathLike) -> Model | Path:
     if not isinstance(model, Detector | str | os.PathLike):
         raise FedfraudError(f"a model is a Detector or a file's path, and not a {type(model).__name__}")
-    return named(model.model if isinstance(model, Detector) else Path(model))
+    return model.model if isinstance(model, Detector) else Path(model)
+
+
+def _loaded(model: Detector | PathLike) -> Model:
+    source = _source(model)
+    return Model.load(source) if isinstance(source, Path) else source
 
 
 def _warn(texts: Iterable[str]) -> None:

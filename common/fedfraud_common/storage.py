@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 from pathlib import Path
 from typing import TypeVar
@@ -33,6 +34,11 @@ def save(record: Record, path: Path, version: int, *, private: bool = False) -> 
 
 def load(kind: type[Stored], path: Path, version: int) -> Stored:
     """The record in a file of this format version or an earlier one."""
+    return load_with_content(kind, path, version)[0]
+
+
+def load_with_content(kind: type[Stored], path: Path, version: int) -> tuple[Stored, bytes]:
+    """From one reading, so that the two belong together even if the file is replaced meanwhile."""
     with path.open("rb") as file:
         heading = re.fullmatch(rf"fedfraud {kind.tag} (\d+)\n".encode(), file.readline(64))
         if not heading:
@@ -40,13 +46,14 @@ def load(kind: type[Stored], path: Path, version: int) -> Stored:
         if (found := int(heading[1])) > version:
             raise FedfraudError(f"{path} has format {found}, and this fedfraud reads {version}; upgrade it")
         checksum = file.read(_CHECKSUM_BYTES) if found >= _FIRST_WITH_CHECKSUM else None
-        packed = file.read(min(path.stat().st_size, _LARGEST_FILE))
+        packed = file.read(min(os.fstat(file.fileno()).st_size, _LARGEST_FILE))
     if checksum not in (None, hashlib.sha256(packed).digest()):
         raise DamagedError(f"{path} is damaged: its checksum does not match. Copy it again from its source")
     try:
-        return kind.unpack(packed) if found == version else _migrated(kind, packed, range(found, version))
+        record = kind.unpack(packed) if found == version else _migrated(kind, packed, range(found, version))
     except MalformedError as error:
         raise DamagedError(f"{path} is damaged: {error}") from error
+    return record, b"".join([heading[0], checksum or b"", packed])
 
 
 def _migrated(kind: type[Stored], packed: bytes, versions: range) -> Stored:

@@ -36,7 +36,7 @@ class NamedModel(NamedTuple):
 def named(source: Model | Path) -> NamedModel:
     """The model and its name. One in memory has the hash of the file that it would be saved as."""
     if isinstance(source, Path):
-        model, content = Model.load(source), source.read_bytes()
+        model, content = storage.load_with_content(Model, source, FORMAT_VERSION)
     else:
         model, content = source, storage.encoded(source, FORMAT_VERSION)
     name = ModelName(

@@ -10,6 +10,7 @@ from fedfraud.scoring.serving.enrichment import Enrichment, Sources
 from fedfraud.scoring.serving.shadow import Shadow
 from fedfraud.scoring.serving.switching import Loaded, Versions, scorer_of
 from fedfraud_common.errors import FedfraudError
+from fedfraud_common.model import Model
 
 log = logging.getLogger("fedfraud.service")
 
@@ -66,7 +67,7 @@ class LiveModel:
             self.end_shadow()
         if ordered and not self.shadow:
             path, feed = self._versions.checked_path(ordered[0]), self.enrichment.signals
-            self.enrichment.prepare(scorer_of(path, self._declared))
+            self.enrichment.prepare(scorer_of(Model.load(path), self._declared))
             self.shadow = Shadow(
                 path, ordered[0], self.current.version, self._declared, feed.path if feed else None
             )

@@ -16,6 +16,7 @@ from fedfraud.scoring.serving.signal_feed import SignalFeed
 from fedfraud.scoring.serving.switching import scorer_of
 from fedfraud_common.errors import FedfraudError
 from fedfraud_common.features.contract import Contract
+from fedfraud_common.model import Model
 from fedfraud_common.serialization import Record
 
 _Batch = tuple[list[JsonRecord], dict[str, list[float]], list[JsonRecord]]
@@ -39,7 +40,7 @@ class Comparison(Record):
 
 class Challenger:
     def __init__(self, model: Path, declared: Contract, signals: Path | None) -> None:
-        self._scorer = scorer_of(model, declared)
+        self._scorer = scorer_of(Model.load(model), declared)
         self._feed = SignalFeed(signals) if signals else None
         self.comparison = Comparison()
 

@@ -10,7 +10,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
-from fedfraud.scoring.model_name import file_hash
+from fedfraud.scoring.model_name import file_hash, named
 from fedfraud.scoring.serving.records import RecordScorer
 from fedfraud_common import files
 from fedfraud_common.errors import FedfraudError
@@ -29,9 +29,8 @@ class Order(Record):
     """The last is to be served; going back drops it."""
 
 
-def scorer_of(path: Path, declared: Contract | None = None) -> RecordScorer:
+def scorer_of(model: Model, declared: Contract | None = None) -> RecordScorer:
     """What the user has `declared` of the records overrules the model's own contract."""
-    model = Model.load(path)
     return RecordScorer(model.model_copy(update={"contract": (declared or Contract()).over(model.contract)}))
 
 
@@ -43,11 +42,12 @@ class Loaded:
     @classmethod
     def of(cls, path: Path, declared: Contract | None = None) -> Self:
         """A model that has scored a row, which also loads its kernels and libraries."""
-        version, scorer = file_hash(path.read_bytes()), scorer_of(path, declared)
+        model, name = named(path)
+        scorer = scorer_of(model, declared)
         (result,) = scorer.score([dict.fromkeys(scorer.fields)], reasons=1)
         if not 0 <= result["score"] <= 1:
             raise FedfraudError(f"{path} gave a trial row the score {result['score']}")
-        return cls(scorer, version)
+        return cls(scorer, name.hash)
 
 
 class Versions:
@@ -90,7 +90,8 @@ def switch(served: Path, new: Path, *, force: bool = False, shadow: bool = False
     earlier = store.ordered()
     if not (force or candidate.version in earlier[-1:]):
         _require_no_more(new, candidate.scorer, store.load(earlier).scorer)
-    version = store.keep(new)
+    if (version := store.keep(new)) != candidate.version:
+        raise FedfraudError(f"{new} was replaced while it was being checked; switch again")
     if shadow:
         store.order((version,), "shadow")
         return version

@@ -4,11 +4,13 @@ import pytest
 
 import fedfraud
 from fedfraud import FedfraudError
+from fedfraud.scoring.model_name import file_hash, named
 from fedfraud.scoring.serving.enrichment import Sources
 from fedfraud.scoring.serving.live_model import LiveModel
 from fedfraud.scoring.serving.records import RecordScorer
 from fedfraud.scoring.serving.switching import Versions, switch, switch_back
 from fedfraud_client.data.source import Reading
+from fedfraud_common.model import Model
 from support import eventually, payments
 
 
@@ -96,3 +98,19 @@ def test_what_was_declared_of_records_holds_for_each_model_in_turn(folder):
         assert (
             live.current.scorer.score([sent]) == plain.score([local]) != plain.score([sent | {"risk": None}])
         )
+
+
+def test_a_model_that_is_replaced_as_it_loads_keeps_its_own_version_and_is_not_ordered(folder, monkeypatch):
+    version, unpack = file_hash((folder / "fewer").read_bytes()), Model.unpack
+    shutil.copy(folder / "fewer", folder / "new")
+
+    def replaced_meanwhile(packed):
+        shutil.copy(folder / "other", folder / "new")
+        return unpack(packed)
+
+    monkeypatch.setattr(Model, "unpack", replaced_meanwhile)
+    assert named(folder / "new").name.hash == version
+    shutil.copy(folder / "fewer", folder / "new")
+    with pytest.raises(FedfraudError, match="replaced while"):
+        switch(folder / "live", folder / "new")
+    assert not Versions(folder / "live").ordered()

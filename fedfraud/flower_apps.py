@@ -35,9 +35,8 @@ def _find_task(grid: Grid, context: Context) -> Task:
     job, wanted = make_job(files.read_toml(Path(str(config["job"])))), int(config["sites"])
     overwriting.check_folder(Path(str(config["out"])), overwriting.JOB_RESULTS)
     give_up = time.monotonic() + job.deadline
-    while len(list(grid.get_node_ids())) < wanted and time.monotonic() < give_up:
+    while len(nodes := list(grid.get_node_ids())) < wanted and time.monotonic() < give_up:
         time.sleep(0.5)
-    nodes = list(grid.get_node_ids())
     sites = preflight.greet(grid, nodes, None, job.deadline)
     ids = {site.name: node for node, site in sites.items()}
     if not len(ids) == len(nodes) == wanted:

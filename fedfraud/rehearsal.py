@@ -10,15 +10,9 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from fedfraud import reports
+from fedfraud.simulation.sites import roster_of, run_among
 from fedfraud_client.folder import SiteFolder
-from fedfraud_client.gate import Gate
-from fedfraud_client.transport.app import client_app
 from fedfraud_common.job import make_job
-from fedfraud_common.protocol import flower
-from fedfraud_common.secagg import identity
-from fedfraud_common.secagg.roster import Roster
-from fedfraud_server.app import run_task
-from fedfraud_server.grids.in_process import InProcessGrid
 from fedfraud_server.runtime.progress import Progress
 from fedfraud_server.training import Task
 
@@ -40,13 +34,8 @@ def rehearse() -> None:
         ]
         for site in sites:
             site.log.disabled = True
-        roster = Roster(keys={site.name: identity.public_text(site.key) for site in sites})
-        gates = {flower.node_id(site.name): Gate(site) for site in sites}
         job = make_job({"label": "y", "trees": 9, "depth": 2})
-        with InProcessGrid(client_app(lambda context: gates[context.node_id]), gates) as grid:
-            outcome = run_task(
-                grid, Task("rehearsal", job, roster, Progress(), checkpoint=root / "checkpoint")
-            )
-        reports.publish(outcome, root / "results")
+        task = Task("rehearsal", job, roster_of(sites), Progress(), checkpoint=root / "checkpoint")
+        reports.publish(run_among(sites, task), root / "results")
     gc.collect()
     gc.freeze()  # All that is loaded now stays, and a job's collections need not walk through it.

@@ -78,10 +78,11 @@ def _joined(
     table: Table, columns: Mapping[str, Array], entity: str | None, amount: str | None
 ) -> Iterator[pa.RecordBatch]:
     typings, start = sql.natural_typings(table), 0
-    if entity and typings[table.require(entity)] != "stored":
-        typings[table.require(entity)] = "key"
-    if amount and typings[table.require(amount)] == "text":
-        typings[table.require(amount)] = "number"
+    entity, amount = (name and table.require(name) for name in (entity, amount))
+    if entity and typings[entity] != "stored":
+        typings[entity] = "key"
+    if amount and typings[amount] == "text":
+        typings[amount] = "number"
     for batch in sql.typed_batches(table, typings):
         rows, start = slice(start, start + batch.num_rows), start + batch.num_rows
         for name, column in columns.items():

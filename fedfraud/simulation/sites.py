@@ -2,7 +2,7 @@
 
 import logging
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import get_args
@@ -11,7 +11,7 @@ from fedfraud_client.audit import Entry
 from fedfraud_client.gate import Gate
 from fedfraud_client.policy import Policy
 from fedfraud_client.privacy.ledger import Ledger
-from fedfraud_client.site import Preparation, Records
+from fedfraud_client.site import Preparation, Records, Site
 from fedfraud_client.training.signal_exchange import Frauds, table_of
 from fedfraud_client.transport.app import client_app
 from fedfraud_common.arrays import Columns, Ints
@@ -150,7 +150,15 @@ def train_in_process(
     job: AnyJob, shares: Mapping[str, Share], progress: Progress, strategy: OwnStrategy | None = None
 ) -> Outcome:
     sites = [SimulatedSite(name, share, job) for name, share in shares.items()]
-    roster = Roster(keys={site.name: identity.public_text(site.key) for site in sites})
+    return run_among(sites, Task("simulation", job, roster_of(sites), progress, strategy=strategy))
+
+
+def roster_of(sites: Iterable[Site]) -> Roster:
+    return Roster(keys={site.name: identity.public_text(site.key) for site in sites})
+
+
+def run_among(sites: Iterable[Site], task: Task) -> Outcome:
+    """The task's outcome, from gates that answer in this process."""
     gates = {flower.node_id(site.name): Gate(site) for site in sites}
     with InProcessGrid(client_app(lambda context: gates[context.node_id]), gates) as grid:
-        return run_task(grid, Task("simulation", job, roster, progress, strategy=strategy))
+        return run_task(grid, task)

@@ -69,7 +69,7 @@ class PartReader:
             filled = (batch.cells for batch in strip if batch.cells.num_rows)
             if (first := next(filled, None)) is not None:
                 head |= dict(zip(first.schema.names, first.slice(0, _SAMPLE_ROWS).columns, strict=True))
-                whole = first.num_rows <= _SAMPLE_ROWS and next(filled, None) is None
+                whole = whole and first.num_rows <= _SAMPLE_ROWS and next(filled, None) is None
         return head, whole
 
     def cells(self, name: str) -> Iterator[pa.Array]:

@@ -144,3 +144,13 @@ def test_a_parquet_file_that_is_read_in_strips_keeps_its_rows_even_if_it_is_repl
     found = table.read(dict.fromkeys("EdcbA", Kind.NUMBER))
     assert passes == [["e", "d"], ["c", "b"], ["a"]]
     assert all((found[name] == columns[name.lower()]).all() for name in "EdcbA")
+
+
+def test_a_strip_that_ends_with_its_first_row_group_is_not_taken_for_the_whole_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_CELLS_A_STRIP", 1)
+    monkeypatch.setattr(parallel, "CORES", 2)
+    table = {"kind": pa.array(["a"] * 400).dictionary_encode(), "late": [None] * 100 + [1.5] * 300}
+    pyarrow.parquet.write_table(
+        pa.table(table | {"x": [1] * 400}), tmp_path / "a.parquet", row_group_size=100
+    )
+    assert open_table(tmp_path / "a.parquet").kind("late") is Kind.NUMBER

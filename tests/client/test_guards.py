@@ -337,6 +337,23 @@ def test_edges_around_one_known_amount_are_merged_away_and_cannot_be_insisted_on
         train_on(federation, SplitRows(), proposed, agreed=proposed)
 
 
+def test_a_numeric_time_is_trained_on_as_it_was_counted_so_no_edge_parts_one_moment_off(
+    tmp_path, monkeypatch
+):
+    table, sizes, encode = payments().assign(time=np.arange(3000) / 100), [], LabelledColumns.encode
+    proposed = Feature(column="time", view="number", edges=(10.999, 11.001))
+
+    def noting(self, schema, salt):
+        training, *rest = encode(self, schema, salt)
+        sizes.append(np.bincount(schema.bins(training.values)[0], minlength=4))
+        return training, *rest
+
+    monkeypatch.setattr(LabelledColumns, "encode", noting)
+    with opened(Consortium(tmp_path, thirds(table)), {"time": Kind.NUMBER}, time="time") as federation:
+        train_on(federation, SplitRows(), proposed)
+    assert sum(sizes).tolist() == [0, 1100, 100, 1800]
+
+
 @pytest.mark.parametrize("split", [{"validate_during": (7, 8)}, {"train_from": 7, "train_before": 8}])
 def test_no_job_trains_or_validates_on_one_chosen_row(tmp_path, split):
     banks = Consortium(tmp_path, thirds(payments().assign(time=np.arange(3000) % 2999)))

@@ -201,7 +201,7 @@ class LabelledColumns:
         training, validation = [], []
         all_train, held_out = self.training.all(), np.flatnonzero(self.validation)
         for feature in schema.features:
-            values = feature.coded(feature.read(self.columns))
+            values = feature.coded(self.values(feature))
             training.append(values if all_train else values[self.training])
             validation.append(values[held_out])
             if last_use[feature.source] is feature:

@@ -81,10 +81,13 @@ class Epoch:
         self._last_step = number
 
     def hide(self, words: Ints, cohort: Collection[str] | None, occasion: bytes) -> bytes:
-        """Mask the answer to the step that was last used. A `cohort` of None is everyone."""
+        """Mask the answer to the step that was last used. A `cohort` of None is everyone.
+
+        A cohort masks in all pairs: the coordinator picks it, and could fill a ring of it with colluders.
+        """
         assert self._masks is not None  # `use_step` has passed.
-        ring = self._ring if cohort is None else [name for name in self._ring if name in cohort]
-        return self._masks.hide(words, neighbours(self._name, ring), occasion)
+        peers = neighbours(self._name, self._ring) if cohort is None else set(cohort) - {self._name}
+        return self._masks.hide(words, peers, occasion)
 
     def export(self) -> tuple[str, int]:
         """The key and the last step, only ever together, for a runtime that keeps them in its own memory."""

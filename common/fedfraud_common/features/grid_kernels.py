@@ -1,4 +1,7 @@
-"""The kernels that place values on the public grid of `quantile_grid`, and count cards in cells."""
+"""The kernels that place values on the public grid of `quantile_grid`, and count cards in cells.
+
+numpy makes the arrays as long as a column: unlike numba, it asks for huge pages, which fill twice as fast.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,10 +13,18 @@ from fedfraud_common.kernels import kernel
 _LARGEST = np.float32(2.0**120)
 
 
-@kernel
 def number_keys(values: Array) -> Keys:
     """Keys in the order of the numbers: a cell is an interval, narrower near zero."""
-    keys = np.empty(len(values), np.uint32)
+    return _number_keys(values, np.empty(len(values), np.uint32))
+
+
+def find_subcells(keys: Keys, starts: Ints, level: int) -> NDArray[np.int32]:
+    """Each key's place among `quantile_grid.subcells`, or -1 if it lies in none of them."""
+    return _find_subcells(keys, starts, level, np.empty(len(keys), np.int32))
+
+
+@kernel
+def _number_keys(values: Array, keys: Keys) -> Keys:
     for row in range(len(values)):
         bounded = np.float32(min(max(values[row], -_LARGEST), _LARGEST))
         bits = np.float32(bounded + np.float32(0)).view(np.int32)  # The sum turns -0.0 into 0.0.
@@ -22,14 +33,12 @@ def number_keys(values: Array) -> Keys:
 
 
 @kernel
-def find_subcells(keys: Keys, starts: Ints, level: int) -> NDArray[np.int32]:
-    """Each key's place among `quantile_grid.subcells`, or -1 if it lies in none of them."""
+def _find_subcells(keys: Keys, starts: Ints, level: int, places: NDArray[np.int32]) -> NDArray[np.int32]:
     shift, new_bits = KEY_BITS - LEVELS[level], LEVELS[level] - LEVELS[level - 1]
     lowest, beyond = starts[0] >> shift, ((starts[-1] - starts[0]) >> shift) + (1 << new_bits)
     first_places = np.full((beyond >> new_bits) + 1, -1, np.int32)
     for index, start in enumerate(starts):
         first_places[((start >> shift) - lowest) >> new_bits] = index << new_bits
-    places = np.empty(len(keys), np.int32)
     for row in range(len(keys)):  # A key below the lowest cell wraps round, and so lies beyond too.
         places[row] = min(np.uint32((keys[row] >> shift) - lowest), np.uint32(beyond))
     for row, cell in enumerate(places):

@@ -31,10 +31,13 @@ HOUR, DAY, THURSDAY = 3600, 86400, 3
 
 
 def _scaled(values: Floats, center: float | Doubles, scale: float | Doubles) -> Floats:
-    """Linear near the median and logarithmic in the tails. A gap counts as the median."""
-    spreads = (values.astype(np.float64) - center) / scale
-    scaled = np.arcsinh(spreads.clip(-1e30, 1e30).astype(np.float32)).clip(-MAX_SCALED, MAX_SCALED)
-    return np.where(np.isnan(values), np.float32(0), scaled)
+    """The arcsinh: linear near the median and logarithmic in the tails. A gap counts as the median.
+
+    It is written out, since numpy's `log` takes many values at once and its `arcsinh` mostly does not.
+    """
+    spreads = ((values.astype(np.float64) - center) / scale).clip(-1e9, 1e9).astype(np.float32)
+    sizes = np.minimum(np.log(np.abs(spreads) + np.sqrt(spreads * spreads + 1)), MAX_SCALED)
+    return np.where(np.isnan(values), np.float32(0), np.copysign(sizes, spreads))
 
 
 def _matrix(values: Values, rows: slice) -> Floats:

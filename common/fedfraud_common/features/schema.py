@@ -40,6 +40,12 @@ def _scaled(values: Floats, center: float | Doubles, scale: float | Doubles) -> 
     return np.where(np.isnan(values), np.float32(0), np.copysign(sizes, spreads))
 
 
+def _in_cycle(seconds: Array, step: int, steps: int) -> Floats:
+    """`seconds // step % steps`, without numpy's slow remainder of floats."""
+    passed = np.floor(seconds / step)
+    return np.asarray(passed - steps * np.floor(passed / steps), np.float32)
+
+
 def _matrix(values: Values, rows: slice) -> Floats:
     piece = values[:, rows] if isinstance(values, np.ndarray) else [feature[rows] for feature in values]
     return np.ascontiguousarray(piece)
@@ -89,9 +95,9 @@ class Input(Record):
         """`columns` must include `graph_features.neighbourhood_columns` if this looks at the graph."""
         column = columns[self.source]
         if self.view == "hour":
-            return np.asarray(column // HOUR % 24, np.float32)
+            return _in_cycle(column, HOUR, 24)
         if self.view == "weekday":  # Monday is 0, and 1970 began on a Thursday.
-            return np.asarray((column // DAY + THURSDAY) % 7, np.float32)
+            return _in_cycle(column + THURSDAY * DAY, DAY, 7)
         return column
 
 

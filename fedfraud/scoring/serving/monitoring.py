@@ -28,6 +28,7 @@ class Monitor:
         model = loaded.scorer.model
         self.fields = list(loaded.scorer.fields)
         self._given = model.given_kinds
+        self._categories = [field for field, kind in self._given.items() if kind is Kind.CATEGORY]
         self._rows = {feature.column: row for row, feature in enumerate(model.encoder.features)}
         self._waiting: list[tuple[Parsed, Verdicts]] = []
         self._waiting_records = 0
@@ -40,7 +41,8 @@ class Monitor:
         """The same as shares, in which about the last `_RECENT_RECORDS` weigh most."""
 
     def add(self, parsed: Parsed, verdicts: Verdicts) -> None:
-        self._waiting.append((parsed._replace(records=()), verdicts))
+        categories = {field: parsed.columns[field] for field in self._categories}
+        self._waiting.append((Parsed((), categories, parsed.payments), verdicts))
         self._waiting_records += len(verdicts.scores)
         if len(self._waiting) >= _BATCHES_AT_ONCE or self._waiting_records >= _RECORDS_AT_ONCE:
             self.count()
@@ -62,11 +64,11 @@ class Monitor:
 
     def _faults(self, field: str, parsed: list[Parsed], values: Floats) -> tuple[int, int]:
         """A field's gaps, and its categories that have no code."""
-        if self._given.get(field) is Kind.CATEGORY:
+        if field in self._categories:
             gaps = np.concatenate([each.columns[field] for each in parsed]) == _GAP
             return gaps.sum(), ((values[self._rows[field]] == 0) & ~gaps).sum()
         if field in self._given:
-            return np.isnan(values[self._rows[field]]).sum(), 0
+            return np.count_nonzero(np.isnan(values[self._rows[field]])), 0
         reader = self.loaded.scorer.payment_reader
         payments = [each.payments for each in parsed if each.payments]
         return (reader.count_gaps(field, payments) if reader else 0), 0

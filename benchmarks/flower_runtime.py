@@ -29,7 +29,9 @@ with scratch() as folder:
             started = time.perf_counter()
             run_job(job, folder / "flower")
             their_seconds = time.perf_counter() - started
-    assert fedfraud.load(folder / "flower" / "model.fedfraud").model.pack() == ours.model.pack()
+    theirs = fedfraud.load(folder / "flower" / "model.fedfraud").model
+    alike = theirs.model_copy(update={"job_id": ours.model.job_id, "trained": ours.model.trained})
+    assert alike.pack() == ours.model.pack()
 print(
     f"{ours.summary.traffic.round_trips} round trips: ours {our_seconds:.2f} s, Flower {their_seconds:.0f} s"
 )

@@ -118,7 +118,7 @@ def test_the_commands_of_the_guides(tmp_path):
     [([], 20), pytest.param(["--telecom"], 4, marks=pytest.mark.slow)],
     ids=["cards", "telecom"],
 )
-@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.filterwarnings("error::UserWarning", "ignore:Sparse CSR")  # pytest drops our own filter.
 def test_the_demo_shows_that_together_beats_alone(tmp_path, monkeypatch, options, margin):
     """`check_install.sh` runs it from cold."""
 

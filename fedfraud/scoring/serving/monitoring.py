@@ -68,7 +68,7 @@ class Monitor:
             gaps = np.concatenate([each.columns[field] for each in parsed]) == _GAP
             return gaps.sum(), ((values[self._rows[field]] == 0) & ~gaps).sum()
         if field in self._given:
-            return np.count_nonzero(np.isnan(values[self._rows[field]])), 0
+            return int(np.count_nonzero(np.isnan(values[self._rows[field]]))), 0
         reader = self.loaded.scorer.payment_reader
         payments = [each.payments for each in parsed if each.payments]
         return (reader.count_gaps(field, payments) if reader else 0), 0

@@ -1,6 +1,6 @@
 """The kernels that place values on the public grid of `quantile_grid`, and count cards in cells.
 
-numpy makes the arrays as long as a column: unlike numba, it asks for huge pages, which fill twice as fast.
+Results as long as a column are allocated outside the kernels: numpy asks for huge pages, and numba does not.
 """
 
 import numpy as np

@@ -41,6 +41,7 @@ class Monitor:
         """The same as shares, in which about the last `_RECENT_RECORDS` weigh most."""
 
     def add(self, parsed: Parsed, verdicts: Verdicts) -> None:
+        """It keeps only what `count` reads: freeing all columns of all batches would hold a payment up."""
         categories = {field: parsed.columns[field] for field in self._categories}
         self._waiting.append((Parsed((), categories, parsed.payments), verdicts))
         self._waiting_records += len(verdicts.scores)
